@@ -1,0 +1,7 @@
+"""Unify subjective video-quality corpora, and rank the features of ONNX quality models."""
+
+import os
+
+# Both libraries read these when they load, so they are set before anything imports them.
+os.environ.setdefault("DAGSTER_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -1,0 +1,1 @@
+"""What every layer shares: the error type, limits, text, threads and the query engine."""

@@ -1,0 +1,56 @@
+"""DuckDB, set up to stay offline and within a memory budget."""
+
+import glob
+import threading
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from mos_pipeline.base.parallel import WORKERS
+
+Connection = duckdb.DuckDBPyConnection
+
+_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_MEGABYTES_PER_THREAD = 192
+_connecting = threading.Lock()
+
+
+def connect(scratch: Path) -> Connection:
+    """A database for whole-corpus queries, which spill into `scratch` past their budget."""
+    connection = duckdb.connect(
+        config={
+            **_OFFLINE,
+            "threads": WORKERS,
+            "memory_limit": f"{_MEGABYTES_PER_THREAD * max(WORKERS, 2)}MB",
+            "temp_directory": str(scratch / "spill"),
+        }
+    )
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def query_block(sql: str, block: pa.Table) -> pa.Table:
+    """Run a query over one table in memory, named `block`, on the calling thread."""
+    with _connecting:
+        cursor = _block_database().cursor()
+    with cursor:
+        cursor.register("block", block)
+        return cursor.sql(sql).to_arrow_table()
+
+
+@cache
+def _block_database() -> Connection:
+    return duckdb.connect(config={**_OFFLINE, "threads": 1})
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def parquet_scan(paths: Iterable[Path]) -> str:
+    """SQL that reads exactly these files, whatever characters their folders have."""
+    files = ", ".join(literal(glob.escape(str(path))) for path in paths)
+    return f"read_parquet([{files}], hive_partitioning = false)"

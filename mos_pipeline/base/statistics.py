@@ -1,0 +1,69 @@
+"""PLCC and RMSE from sums, so that a bootstrap over contents never touches the rows again."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.intp]
+
+RESAMPLES = 2000
+MAX_BLOCKS = 100
+
+
+def sums(x: Floats, y: Floats, groups: Codes | None = None, size: int = 0) -> Floats:
+    """The count and the sums of x, y, xx, yy and xy; in one row per group if there are groups."""
+    if groups is None:
+        products = [np.einsum("i,i", a, b) for a, b in ((x, x), (y, y), (x, y))]
+        return np.array([len(x), x.sum(), y.sum(), *products])
+    terms = (None, x, y, x * x, y * y, x * y)
+    return np.stack([np.bincount(groups, term, size) for term in terms], axis=-1)
+
+
+def plcc(totals: Floats) -> Floats:
+    """Pearson's correlation from `sums`; NaN where either side is constant."""
+    n, x, y, xx, yy, xy = np.moveaxis(totals, -1, 0)
+    spread_x, spread_y = n * xx - x * x, n * yy - y * y
+    varies = (spread_x > 1e-12 * n * xx) & (spread_y > 1e-12 * n * yy)
+    return (n * xy - x * y) / np.sqrt(np.where(varies, spread_x * spread_y, np.nan))
+
+
+def rmse(totals: Floats) -> Floats:
+    n, _, _, xx, yy, xy = np.moveaxis(totals, -1, 0)
+    return np.sqrt(np.maximum(xx - 2 * xy + yy, 0) / np.where(n > 0, n, np.nan))
+
+
+def ranks(values: Floats) -> Floats:
+    """Ranks, with ties given their mean. SROCC is the PLCC of these."""
+    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[place]
+
+
+class Bootstrap:
+    """Resamples whole clusters of rows, such as contents.
+
+    More than `MAX_BLOCKS` clusters are pooled at random into that many blocks. Blocks are as
+    independent as clusters, and the cost no longer depends on how many there are.
+    """
+
+    def __init__(self, clusters: NDArray[np.integer], seed: int = 0) -> None:
+        rng = np.random.default_rng(seed)
+        distinct, codes = np.unique(clusters, return_inverse=True)
+        self.clusters = len(distinct)
+        self.size = min(self.clusters, MAX_BLOCKS)
+        self.blocks = (rng.permutation(self.clusters) % self.size)[codes]
+        self.weights = rng.multinomial(self.size, [1 / self.size] * self.size, RESAMPLES) * 1.0
+
+    def resampled(self, x: Floats, y: Floats) -> Floats:
+        """The `sums` of each resample."""
+        return self.weights @ sums(x, y, self.blocks, self.size)
+
+    def interval(self, replicates: Floats) -> tuple[float, float]:
+        """A 95% percentile interval, widened as Student's t is for few clusters (Hesterberg 2015)."""
+        from scipy.special import ndtr, stdtrit
+
+        finite = replicates[np.isfinite(replicates)]
+        if self.size < 2 or not len(finite):
+            return np.nan, np.nan
+        tail = ndtr(np.sqrt(self.size / (self.size - 1)) * stdtrit(self.size - 1, 0.025))
+        low, high = np.quantile(finite, [tail, 1 - tail])
+        return float(low), float(high)

@@ -1,0 +1,15 @@
+"""`pipeline.yaml`: its strict schema, and reading it with errors that name the line."""
+
+from mos_pipeline.manifest.loading import MANIFEST_NAME, load_manifest
+from mos_pipeline.manifest.schema import Corpus, Manifest, Schedule, Splits, Study, identifier
+
+__all__ = [
+    "MANIFEST_NAME",
+    "Corpus",
+    "Manifest",
+    "Schedule",
+    "Splits",
+    "Study",
+    "identifier",
+    "load_manifest",
+]

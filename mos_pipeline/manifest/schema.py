@@ -1,0 +1,227 @@
+"""Every key that the manifest may hold, and the rules between keys."""
+
+import codecs
+import re
+import zoneinfo
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
+
+
+def identifier(name: str) -> str:
+    """An entry's name in the letters that asset and step names allow."""
+    plain = re.sub(r"[^\x00-\x7f]", lambda letter: f"u{ord(letter[0]):x}", name.lower())
+    return re.sub(r"\W", "_", plain)
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError(f"'{name}' is not an encoding; try utf-8 or cp1250") from None
+
+
+def _known_timezone(name: str) -> str:
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"'{name}' is not a time zone; try UTC or Europe/Berlin") from None
+    return name
+
+
+def _distinct(names: list[str]) -> list[str]:
+    if len(set(names)) < len(names):
+        raise ValueError("a name is listed twice")
+    return names
+
+
+def _require_file_names(section: str, names: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        if not re.fullmatch(r"\w[^/\\:*?\"<>|\x00-\x1f]{0,79}", name):
+            raise ValueError(
+                f"{section}: '{name}' also names files, so it must start with a letter or digit, "
+                'have at most 80 characters, and none of / \\ : * ? " < > |'
+            )
+        if (twin := seen.setdefault(identifier(name), name)) != name:
+            raise ValueError(f"{section}: '{twin}' and '{name}' would share an asset; rename one")
+
+
+Text = Annotated[str, Field(min_length=1)]
+Paths = Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1)]
+Names = Annotated[list[Text], BeforeValidator(_as_list), AfterValidator(_distinct)]
+Features = Annotated[Names, Field(min_length=1)]
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+Column = str | Annotated[int, Field(ge=0)] | None
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class StatedScale(Section):
+    min: float
+    max: float
+    higher_is_better: bool | None = None  # unset means true, except for a column named DMOS
+    slack: float = Field(0.05, ge=0)
+
+    @model_validator(mode="after")
+    def _ascends(self) -> Self:
+        if self.min >= self.max:
+            raise ValueError("min must be below max; to reverse it, set higher_is_better: false")
+        return self
+
+
+class Columns(Section):
+    """Which column holds which field: a header, or a position in a file that has no header."""
+
+    src: Column = None
+    src_sha256: Column = None
+    mos: Column = None
+    mos_std_dev: Column = None
+    n_ratings: Column = None
+    corpus: Column = None
+    corpus_source: Column = None
+    corpus_version: Column = None
+    width: Column = None
+    height: Column = None
+    framerate: Column = None
+    duration_s: Column = None
+    pix_fmt: Column = None
+    encoder_upstream: Column = None
+    ingested_at_utc: Column = None
+    content: Column = None
+    vmaf: Column = None
+    split: Column = None
+    rater: Column = None
+    a: Column = None
+    b: Column = None
+    winner: Column = None
+    count: Column = None
+
+    @property
+    def stated(self) -> dict[str, str | int]:
+        return self.model_dump(exclude_none=True)
+
+    @property
+    def by_position(self) -> bool:
+        return any(isinstance(column, int) for column in self.stated.values())
+
+    @model_validator(mode="after")
+    def _one_style(self) -> Self:
+        if len({type(column) for column in self.stated.values()}) > 1:
+            raise ValueError(
+                "give either headers or positions, not both; put a numeric header in quotes"
+            )
+        return self
+
+
+class Corpus(Section):
+    path: Paths
+    kind: Literal["mos", "votes", "pairs"] = "mos"
+    scale: StatedScale | None = None
+    columns: Columns = Columns()
+    sheet: Annotated[str, BeforeValidator(str)] | None = None
+    encoding: Encoding | None = None
+    keep: Names = []
+    clips: Text | None = None
+    exclude: Paths | None = None
+    test_list: Paths | None = None
+    optional: bool = False
+    max_dropped: float = Field(0.2, ge=0, le=1)
+    method: Literal["mean", "bt500", "p910"] | None = None
+    anchors: Paths | None = None
+    citation: Text | None = None
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        if self.method and self.kind != "votes":
+            raise ValueError("method applies to raw votes; add kind: votes")
+        if self.anchors and self.kind != "pairs":
+            raise ValueError("anchors apply to paired comparisons; add kind: pairs")
+        if self.kind == "pairs" and (self.scale or self.keep):
+            raise ValueError("paired comparisons take neither scale nor keep; use anchors")
+        return self
+
+
+class Study(Section):
+    model: Text
+    table: Paths
+    features: Features | None = None
+    inputs: dict[str, Annotated[list[Text | float], BeforeValidator(_as_list)]] = {}
+    output: Text | None = None
+    encoding: Encoding | None = None
+    target: Text = "vmaf"
+    sample: Annotated[int, Field(ge=1)] | Literal["all"] = 5000
+    seed: int = Field(20260503, ge=0)
+    repeats: int = Field(5, ge=1, le=1000)
+    standardize: bool | None = None
+    diagnostics: bool = True
+    content: Text | None = None
+    clip: Text | None = None
+    groups: dict[str, Features] = {}
+    subsets: dict[str, Features] = {}
+
+    @model_validator(mode="after")
+    def _all_is_reserved(self) -> Self:
+        if "all" in self.subsets:
+            raise ValueError("the subset 'all' is always fitted; give yours another name")
+        return self
+
+
+class Splits(Section):
+    val: float = Field(0.1, ge=0, lt=1)
+    test: float = Field(0.1, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _leaves_training_rows(self) -> Self:
+        if self.val + self.test >= 1:
+            raise ValueError("val and test must add up to less than 1")
+        return self
+
+
+class Calibration(Section):
+    via: Literal["vmaf"]
+
+
+class Schedule(Section):
+    cron: Text = "0 2 * * *"
+    timezone: Annotated[str, AfterValidator(_known_timezone)] = "UTC"
+
+
+class Manifest(Section):
+    corpora: dict[str, Corpus] = {}
+    studies: dict[str, Study] = {}
+    splits: Splits | None = None
+    calibration: Calibration | None = None
+    schedule: Schedule = Schedule()
+
+    @model_validator(mode="after")
+    def _entries_fit_together(self) -> Self:
+        if not self.corpora and not self.studies:
+            raise ValueError("there is nothing to build; add an entry under corpora or studies")
+        needs_corpus = any(study.target == "mos" for study in self.studies.values())
+        if not self.corpora and (needs_corpus or self.splits or self.calibration):
+            raise ValueError("splits, calibration and target: mos need an entry under corpora")
+        _require_file_names("corpora", self.corpora)
+        _require_file_names(
+            "studies",
+            (name + part for name in self.studies for part in ("", "_groups", "_subsets")),
+        )
+        for name in self.studies:
+            if re.sub(r"_(groups|subsets)$", "", name) in self.studies.keys() - {name}:
+                raise ValueError(f"studies: '{name}' would overwrite another's table; rename it")
+        return self

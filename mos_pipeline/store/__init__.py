@@ -1,0 +1,1 @@
+"""Files: finding inputs, telling whether they changed, and publishing outputs safely."""

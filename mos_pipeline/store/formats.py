@@ -1,0 +1,75 @@
+"""Writing tables so that the same rows always give the same bytes."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from mos_pipeline.base.engine import literal, query_block
+from mos_pipeline.base.outcome import Outcome
+
+BUILD_KEY = "mos_pipeline.build"
+BATCH_ROWS = 2**16
+_PREVIEW_ROWS = 10
+
+# Nearly every value in these differs, so a dictionary would only cost time.
+_DISTINCT = {"src", "src_sha256", "mos", "mos_native", "mos_std_dev", "mos_std_dev_unified", "line"}
+
+
+def parquet_writer(path: Path, schema: pa.Schema, build: str | None = None) -> pq.ParquetWriter:
+    """`build` ties a derived file to the `summary.json` that it was made from."""
+    return pq.ParquetWriter(
+        path,
+        schema.with_metadata({BUILD_KEY: build}) if build else schema,
+        use_dictionary=[name for name in schema.names if name not in _DISTINCT],
+        compression={name: "none" if name == "src_sha256" else "snappy" for name in schema.names},
+    )
+
+
+def write_parquet(path: Path, rows: pa.RecordBatchReader, build: str | None = None) -> None:
+    with parquet_writer(path, rows.schema, build) as writer:
+        for batch in rows:
+            writer.write(batch)
+
+
+def json_lines(table: pa.Table) -> list[pa.Buffer]:
+    """The table as JSON Lines, in pieces that are ready to write."""
+    members = ", ".join(
+        f"{literal(name)}, #{position}" for position, name in enumerate(table.column_names, 1)
+    )
+    lines = query_block(f"SELECT json_object({members}) || chr(10) FROM block", table).column(0)
+    # An Arrow string array keeps its values end to end, so its buffer is the text itself.
+    return [
+        chunk.buffers()[2][: pc.sum(pc.binary_length(chunk)).as_py()]
+        for chunk in lines.chunks
+        if len(chunk)
+    ]
+
+
+def describe_parquet(path: Path, outcome: Outcome) -> Outcome:
+    """The outcome, with the size, columns and first rows of its main table filled in."""
+    with pq.ParquetFile(path, pre_buffer=False) as file:
+        outcome.rows = file.metadata.num_rows
+        outcome.columns = {field.name: str(field.type) for field in file.schema_arrow}
+        first = file.iter_batches(_PREVIEW_ROWS, use_threads=False)
+        outcome.tables["preview"] = next((batch.to_pylist() for batch in first), [])
+    return outcome
+
+
+def describe_frame(table: pd.DataFrame, outcome: Outcome) -> Outcome:
+    outcome.rows = len(table)
+    outcome.columns = {name: str(kind) for name, kind in table.dtypes.items()}
+    return outcome
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Write a table for spreadsheets, in which text that looks like a formula stays text."""
+    text = table.select_dtypes(exclude=["number", "bool"]).map(_defused)
+    table.assign(**text).to_csv(path, index=False, lineterminator="\n")
+
+
+def _defused(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"[=+\-@\t\r]", cell) else cell

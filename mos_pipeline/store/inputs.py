@@ -1,0 +1,99 @@
+"""The inputs that a step asks for, recorded so that its next run can ask again and compare."""
+
+import glob
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from mos_pipeline.base.errors import Refusal, did_you_mean
+from mos_pipeline.base.parallel import ordered_map
+from mos_pipeline.store import s3
+from mos_pipeline.store.digests import Digests, fingerprint
+from mos_pipeline.store.sources import Source, find_local
+
+# For each pattern asked for, the digest of every file that it found.
+Reads = dict[str, dict[str, str]]
+
+_TREE = "/**/*"
+
+
+class Inputs:
+    """Finds files relative to the data folder. A notebook needs only `Inputs(Path("data"))`."""
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        scratch: Path | None = None,
+        digests: Digests | None = None,
+        skip: Path | None = None,
+    ) -> None:
+        self.folder = folder.absolute()
+        if scratch is None:
+            self._temporary = tempfile.TemporaryDirectory()
+            scratch = Path(self._temporary.name)
+        self.scratch = scratch
+        self.digests = digests or Digests(None)
+        self._skip = skip  # so that a glob such as **/*.jsonl does not feed outputs back in
+        self._files: dict[str, list[Source]] = {}
+        self._trees: dict[str, list[Source]] = {}
+
+    def find(self, pattern: str) -> list[Source]:
+        if pattern not in self._files:
+            self._files[pattern] = self._look(pattern)
+        return self._files[pattern]
+
+    def require(self, patterns: Iterable[str], remedy: str = "Correct the path.") -> list[Source]:
+        """Every file that the patterns match, once each. A pattern that matches none is refused."""
+        found: dict[str, Source] = {}
+        for pattern in patterns:
+            if not self.find(pattern):
+                raise Refusal(f"{self._describe_missing(pattern)} {remedy}")
+            for source in self.find(pattern):
+                found.setdefault(source.address, source)
+        return list(found.values())
+
+    def tree(self, folder: str) -> list[Source]:
+        """All files below a folder. They are watched by their stamps, and not read."""
+        if folder not in self._trees:
+            self._trees[folder] = self._look(_below(folder))
+        return self._trees[folder]
+
+    def reads(self) -> Reads:
+        def digest(source: Source) -> tuple[str, str]:
+            if isinstance(source, s3.S3Object):
+                return source.name, source.stamp
+            return source.name, "sha256:" + self.digests.of(source, "sha256")
+
+        return {key: dict(ordered_map(digest, files)) for key, files in self._files.items()}
+
+    def listings(self) -> dict[str, str]:
+        return {
+            folder: fingerprint([(file.name, file.stamp) for file in files])
+            for folder, files in self._trees.items()
+        }
+
+    def disturbed(self) -> str | None:
+        """A pattern whose files were written, added or removed since it was asked for."""
+        asked = self._files | {_below(folder): files for folder, files in self._trees.items()}
+        return next((key for key, files in asked.items() if self._look(key) != files), None)
+
+    def _look(self, pattern: str) -> list[Source]:
+        if pattern.startswith(s3.SCHEME):
+            return s3.find_objects(pattern, self.scratch / "downloads")
+        return find_local(self.folder, pattern, self._skip)
+
+    def _describe_missing(self, pattern: str) -> str:
+        if pattern.startswith(s3.SCHEME):
+            return f"No object matches {pattern}."
+        path = self.folder / pattern
+        if path.is_dir():
+            return (
+                f"{pattern} is a folder; name its files with a glob, as in {Path(pattern)}/*.csv."
+            )
+        beside = [file.name for file in path.parent.glob("*")]
+        return f"{pattern} is missing from {self.folder}.{did_you_mean(path.name, beside)}"
+
+
+def _below(folder: str) -> str:
+    return glob.escape(folder.rstrip("/\\")) + _TREE
