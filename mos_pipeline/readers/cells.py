@@ -1,0 +1,89 @@
+"""Casting cells on purpose, a whole column at a time."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def text(cells: pa.Array) -> pa.Array:
+    """Cells as trimmed text, null where blank. A whole number has no `.0` and no exponent."""
+    if pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_nan(cells), None, cells)
+        whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**62))
+        digits = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False).cast(pa.string())
+        cells = pc.coalesce(digits, cells.cast(pa.string()))
+    trimmed = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    return only(trimmed, mask(pc.not_equal(trimmed, "")))
+
+
+def numbers(cells: pa.Array) -> Floats:
+    """Trimmed text as numbers, NaN where there is no finite one. Decimal commas are accepted."""
+    try:
+        parsed = cells.cast(pa.float64(), safe=False)
+    except pa.ArrowInvalid:
+        parsed = _typed_numbers(cells)
+    values = parsed.to_numpy(zero_copy_only=False)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _typed_numbers(cells: pa.Array) -> pa.Array:
+    cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
+    if mask(pc.match_substring(cells, ",")).any():
+        # With both marks, as in 1,234.5 or 1.234,5, the last one is the decimal mark.
+        cells = pc.replace_substring_regex(cells, r"^([+-]?\d{1,3})[.,](\d{3}[.,]\d+)$", r"\1\2")
+        cells = pc.replace_substring(cells, ",", ".")
+    return only(cells, matches(cells, _NUMBER)).cast(pa.float64())
+
+
+def counts(cells: pa.Array) -> Floats:
+    """Whole numbers that are not negative, else NaN. `50.0` is 50, and `1,920` is 1920."""
+    values = numbers(cells)
+    if not (values == np.floor(values))[present(cells)].all():
+        grouped = matches(cells, r"^\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+$")
+        digits = numbers(pc.replace_substring_regex(only(cells, grouped), r"\D", ""))
+        values = np.where(values == np.floor(values), values, digits)
+    return np.where((values >= 0) & (values < 2**53), values, np.nan)
+
+
+def ratios(cells: pa.Array) -> Floats:
+    """Numbers that may be written as a fraction, like the frame rate `30000/1001`."""
+    values = numbers(cells)
+    if np.isnan(values[present(cells)]).any():
+        parts = pc.extract_regex(cells, r"^(?P<above>[\d.]+) ?/ ?(?P<below>[\d.]+)$").flatten()
+        above, below = map(numbers, parts)
+        values = np.where(np.isnan(values), above / np.where(below > 0, below, np.nan), values)
+    return values
+
+
+def mask(condition: pa.Array) -> Mask:
+    """A condition as a NumPy mask, false where it is null."""
+    return condition.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def present(cells: pa.Array) -> Mask:
+    return mask(cells.is_valid())
+
+
+def matches(cells: pa.Array, pattern: str) -> Mask:
+    return mask(pc.match_substring_regex(cells, pattern))
+
+
+def only(cells: pa.Array, keep: Mask) -> pa.Array:
+    """The cells, null wherever `keep` is false."""
+    return cells if keep.all() else pc.if_else(pa.array(keep), cells, None)
+
+
+def codes(cells: pa.Array | pa.ChunkedArray) -> tuple[NDArray[np.intp], pa.Array]:
+    """Each cell's position among the distinct values, in order of appearance; and those values."""
+    distinct = pc.unique(cells)
+    return np.asarray(pc.index_in(cells, distinct), np.intp), distinct
+
+
+def nullable(values: Floats) -> pa.Array:
+    return pa.array(values, mask=np.isnan(values))

@@ -1,0 +1,110 @@
+"""CSV, TSV and other text tables."""
+
+import csv
+import io
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mos_pipeline.base import limits
+from mos_pipeline.base.errors import Refusal
+from mos_pipeline.base.parallel import ordered_map
+from mos_pipeline.base.text import encoding_of
+from mos_pipeline.readers import streams
+from mos_pipeline.readers.grid import SAMPLE_ROWS, Grid, Layout, find_layout, grid_table, sample_of
+from mos_pipeline.readers.table import BLOCK_BYTES, Options, Table, Unreadable
+from mos_pipeline.store.sources import Source
+
+# In order of precedence: a comma may be a decimal mark, and a space part of a name.
+DELIMITERS = "\t;|, "
+_LINES_IN_A_CELL = 100
+
+
+def open_delimited(source: Source, options: Options) -> Table:
+    data = streams.whole(source, limits.TEXT_TABLE_BYTES)
+    encoding = options.encoding or encoding_of(data, source.name)
+
+    def chunks() -> Iterator[tuple[int, pa.Array]]:
+        return _chunks(io.TextIOWrapper(io.BytesIO(data), encoding), source.name)
+
+    _, opening = next(chunks(), (1, pa.array([], pa.string())))
+    if pc.any(pc.match_substring(opening[:1], "\0")).as_py():
+        raise Refusal(
+            f"{source.name} is not a table that can be read. Save it as CSV, xlsx, Parquet or "
+            "JSON Lines. If it is UTF-16 with no byte-order mark, set encoding: utf-16-le."
+        )
+    layouts = {mark: _layout(opening[:SAMPLE_ROWS], mark, options) for mark in DELIMITERS}
+    delimiter = max(layouts, key=lambda mark: layouts[mark].merit)
+
+    def grids() -> Iterator[Grid]:
+        return ordered_map(lambda chunk: _split(*chunk, delimiter), chunks())
+
+    return grid_table(source.name, layouts[delimiter], grids)
+
+
+def _layout(lines: pa.Array, delimiter: str, options: Options) -> Layout:
+    if not pc.any(pc.match_substring(lines, delimiter)).as_py():
+        lines = lines[:5]  # one column, so there is little to learn
+    grid = _split(1, lines, delimiter)
+    return find_layout(sample_of(grid.lines.tolist(), grid.rows.to_pylist()), options)
+
+
+def _chunks(stream: io.TextIOWrapper, name: str) -> Iterator[tuple[int, pa.Array]]:
+    """Runs of whole lines, each with the number of its first. None ends inside a quoted cell."""
+    first = 1
+    with streams.decoding(name):
+        while text := stream.read(BLOCK_BYTES):
+            parts, quotes = [text], text.count('"')
+            for _ in range(_LINES_IN_A_CELL):
+                parts.append(stream.readline(limits.LINE_BYTES + 1))
+                quotes += parts[-1].count('"')
+                if quotes % 2 == 0 or len(parts[-1]) > limits.LINE_BYTES:
+                    break
+            text = "".join(parts).replace("\ufeff", "").removesuffix("\n").removesuffix("\x1a")
+            lines = pc.split_pattern(pa.array([text]), "\n").values
+            if len(lines[-1].as_py()) > limits.LINE_BYTES:
+                raise streams.long_line(name, first + len(lines) - 1)
+            yield first, lines
+            first += len(lines)
+
+
+def _split(first: int, lines: pa.Array, delimiter: str) -> Grid:
+    if delimiter == " ":
+        lines = pc.utf8_trim_whitespace(pc.replace_substring(lines, "\t", " "))
+    if delimiter == " " or pc.any(pc.match_substring(lines, '"')).as_py():
+        return _split_quoted(first, lines.to_pylist(), delimiter)
+    return Grid(np.arange(first, first + len(lines)), pc.split_pattern(lines, delimiter))
+
+
+def _split_quoted(first: int, lines: list[str], delimiter: str) -> Grid:
+    """Split by the CSV rules. A quote that never closes costs its own line, not those below."""
+    numbers, rows, unreadable = [], [], []
+    done = 0
+    while done < len(lines):
+        start = done
+        rest = (lines[index] + "\n" for index in range(start, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            for row in reader:
+                end = start + reader.line_num
+                if end > done + 1 and _swallows_rows(lines[done:end], len(row), delimiter):
+                    raise csv.Error
+                numbers.append(first + done)
+                rows.append(row)
+                done = end
+        except csv.Error:
+            line = lines[done]
+            if line.count('"') % 2 or len(line) > csv.field_size_limit():
+                unreadable.append(Unreadable(first + done, "a quote is never closed", line))
+            else:  # only text after a closing quote, as in `"clip" ,3.5`
+                numbers.append(first + done)
+                rows.extend(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            done += 1
+    return Grid(np.array(numbers, np.int64), pa.array(rows, pa.list_(pa.string())), unreadable)
+
+
+def _swallows_rows(lines: list[str], cells: int, delimiter: str) -> bool:
+    """Whether a row over several lines is really whole rows caught between two stray quotes."""
+    return cells > 1 and all(line.count(delimiter) == cells - 1 for line in lines)

@@ -1,0 +1,57 @@
+"""Parquet, of which only the wanted columns are read."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mos_pipeline.base import limits
+from mos_pipeline.base.errors import Refusal
+from mos_pipeline.readers import streams
+from mos_pipeline.readers.table import Block, Table
+from mos_pipeline.store.sources import Source
+
+_BLOCK_ROWS = 2**16
+
+
+def open_parquet(source: Source) -> Table:
+    with _opened(source) as file:
+        columns = file.schema_arrow.names
+
+    def blocks(wanted: Sequence[int]) -> Iterator[Block]:
+        first = 1
+        with _opened(source) as file:
+            for batch in file.iter_batches(_BLOCK_ROWS, columns=[columns[at] for at in wanted]):
+                cells = {at: _flat(batch[columns[at]]) for at in wanted}
+                yield Block(np.arange(first, first + len(batch)), cells)
+                first += len(batch)
+
+    return Table(source.name, columns, blocks)
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[pq.ParquetFile]:
+    with source.local().open("rb") as plain:
+        is_gzipped = plain.read(4) != b"PAR1"
+    where = source.local()
+    try:
+        content = streams.whole(source, limits.TEXT_TABLE_BYTES) if is_gzipped else None
+        with pq.ParquetFile(
+            pa.BufferReader(content) if content else where, pre_buffer=False
+        ) as file:
+            yield file
+    except (pa.ArrowException, OSError, KeyError) as error:
+        raise Refusal(f"{source.name} is not readable Parquet ({error}). Write it again.") from None
+
+
+def _flat(cells: pa.Array) -> pa.Array:
+    """Numbers as they are, and everything else as text."""
+    if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
+        return cells.cast(pa.float32()) if cells.type == pa.float16() else cells
+    if pa.types.is_nested(cells.type):
+        return pa.array(
+            [None if cell is None else str(cell) for cell in cells.to_pylist()], "string"
+        )
+    return cells.cast(pa.string())
