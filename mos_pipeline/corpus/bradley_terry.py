@@ -1,0 +1,105 @@
+"""Strengths from paired comparisons: the Bradley-Terry model, by maximum likelihood."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import cg
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.intp]
+
+# Up to this many clips, a component's information matrix is inverted.
+EXACT_CLIPS = 2000
+_MAX_ITERATIONS = 200
+
+
+@dataclass(frozen=True)
+class Strengths:
+    component: Codes  # numbered from 0, in order of appearance
+    strength: Floats  # natural log, mean zero in each component
+    error: Floats  # standard error
+    one_sided: NDArray[np.bool_]  # in a component whose plain estimate would be infinite
+
+
+def fit(winners: Codes, losers: Codes, counts: Floats, clips: int) -> Strengths:
+    """Fit each connected component on its own. Give a tie as half a win each way.
+
+    Where some clips never lose to the rest, the likelihood has no maximum. Each pair compared
+    across such a divide then gets one added tie. Other components are left exactly as they are.
+    """
+    wins = sparse.csr_array((counts, (winners, losers)), shape=(clips, clips))
+    _, component = connected_components(wins, connection="weak")
+    _, cycle = connected_components(wins, connection="strong")
+    pairs = sparse.triu(wins + wins.T, format="coo")
+    first, second = pairs.row, pairs.col
+    divided = cycle[first] != cycle[second]
+    won = (wins[first, second] if len(first) else np.zeros(0)) + divided / 2
+    played = pairs.data + divided
+
+    strength, error = np.zeros(clips), np.full(clips, np.nan)
+    place = np.zeros(clips, np.intp)
+    total = int(component.max(initial=-1)) + 1
+    for members, mine in zip(
+        _parts(component, total), _parts(component[first], total), strict=True
+    ):
+        if len(mine):
+            place[members] = np.arange(len(members))
+            strength[members], error[members] = _fit_component(
+                place[first[mine]], place[second[mine]], won[mine], played[mine], len(members)
+            )
+    return Strengths(component, strength, error, np.isin(component, component[first[divided]]))
+
+
+def _parts(codes: Codes, total: int) -> list[Codes]:
+    ends = np.cumsum(np.bincount(codes, minlength=total))
+    return np.split(np.argsort(codes, kind="stable"), ends)[:-1]
+
+
+def _fit_component(
+    first: Codes, second: Codes, won: Floats, played: Floats, size: int
+) -> tuple[Floats, Floats]:
+    """Newton's method. The information matrix is the comparison graph's weighted Laplacian."""
+
+    def loss(strength: Floats) -> float:
+        lead = strength[first] - strength[second]
+        return float(played @ np.logaddexp(0, lead) - won @ lead)
+
+    strength = np.zeros(size)
+    for _ in range(_MAX_ITERATIONS):
+        chance = (1 + np.tanh((strength[first] - strength[second]) / 2)) / 2
+        surprise, weight = won - played * chance, played * chance * (1 - chance) + 1e-12
+        gradient = np.bincount(first, surprise, size) - np.bincount(second, surprise, size)
+        degree = np.bincount(first, weight, size) + np.bincount(second, weight, size)
+        step = _solve(first, second, weight, degree, gradient)
+        if np.abs(step).max() < 1e-7:
+            break
+        before = loss(strength)
+        while loss(strength + step) > before + 1e-12 * abs(before):
+            step /= 2
+        strength += step
+
+    if size > EXACT_CLIPS:  # as if the opponents' strengths were known, which is a little narrow
+        return strength - strength.mean(), degree**-0.5
+    covariance = np.linalg.inv(_dense(first, second, weight, degree)).diagonal() - 1 / size
+    return strength - strength.mean(), np.sqrt(covariance)
+
+
+def _dense(first: Codes, second: Codes, weight: Floats, degree: Floats) -> Floats:
+    """The Laplacian, made invertible by pinning the mean."""
+    laplacian = np.diag(degree)
+    laplacian[first, second] = laplacian[second, first] = -weight
+    return laplacian + 1 / len(degree)
+
+
+def _solve(first: Codes, second: Codes, weight: Floats, degree: Floats, gradient: Floats) -> Floats:
+    size = len(degree)
+    if size <= 200:
+        return np.linalg.solve(_dense(first, second, weight, degree), gradient)
+    links = sparse.csr_array((weight, (first, second)), shape=(size, size))
+    laplacian = sparse.diags_array(degree) - links - links.T
+    scaling = sparse.diags_array(1 / degree)
+    step, _ = cg(laplacian, gradient - gradient.mean(), M=scaling, rtol=1e-6, atol=1e-10)
+    return step - step.mean()

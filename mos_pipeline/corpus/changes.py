@@ -1,0 +1,65 @@
+"""What differs between a shard and its previous build."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mos_pipeline.base import engine
+from mos_pipeline.base.outcome import Outcome
+from mos_pipeline.store.formats import BATCH_ROWS, write_parquet
+
+MARKED_SHIFT = 2  # points on 0-100
+_SCHEMA = pa.schema(
+    {"src": "string", "change": "string", "mos_before": "double", "mos_after": "double"}
+)
+_KINDS = ("added", "removed", "rescored")
+
+
+def record_changes(
+    before: Path | None, after: Path, target: Path, scratch: Path, outcome: Outcome
+) -> None:
+    """Write the changes, and add their counts and warnings to the outcome. A first build has none."""
+    outcome.counters |= {f"clips_{kind}": 0 for kind in _KINDS}
+    if before is None:
+        write_parquet(target, _SCHEMA.empty_table().to_reader())
+        return
+    with engine.connect(scratch) as db:
+        db.execute(f"""
+            CREATE VIEW both_builds AS
+            SELECT src, mos, file_index = 1 AS is_new FROM {engine.parquet_scan([before, after])};
+
+            -- A sum of hashes compares all of a name's scores, in any order, in one number.
+            CREATE TABLE changes AS
+            SELECT src,
+                   CASE WHEN bool_and(is_new) THEN 'added'
+                        WHEN bool_or(is_new) THEN 'rescored'
+                        ELSE 'removed' END AS change,
+                   min(mos) FILTER (NOT is_new) AS mos_before,
+                   min(mos) FILTER (is_new) AS mos_after
+            FROM both_builds
+            WHERE hash(src) IN (
+                SELECT hash(src) FROM both_builds
+                GROUP BY 1 HAVING sum(if(is_new, 1, -1) * (hash(mos) >> 24)::BIGINT) <> 0
+                               OR bool_and(is_new) = bool_or(is_new))
+            GROUP BY src
+        """)
+        write_parquet(target, db.sql("FROM changes ORDER BY src").to_arrow_reader(BATCH_ROWS))
+        counts = db.sql("SELECT 'clips_' || change, count(*) FROM changes GROUP BY 1").fetchall()
+        [(mean_before, mean_after, moved)] = db.sql("""
+            SELECT avg(mos) FILTER (NOT is_new), avg(mos) FILTER (is_new),
+                   (SELECT coalesce(sum(abs(mos_after - mos_before)), 0) FROM changes)
+            FROM both_builds
+        """).fetchall()
+    outcome.counters |= dict(counts)
+
+    rows_before = pq.read_metadata(before).num_rows
+    if outcome.rows < rows_before:
+        outcome.warnings.append(f"The corpus shrank from {rows_before:,} to {outcome.rows:,} rows.")
+    if rows_before and outcome.rows:
+        per_clip = moved / min(rows_before, outcome.rows)
+        if max(per_clip, abs(mean_after - mean_before)) > MARKED_SHIFT:
+            outcome.warnings.append(
+                f"Scores shifted since the last build: the mean went from {mean_before:.1f} to "
+                f"{mean_after:.1f}, and a clip's score moved by {per_clip:.1f} on average."
+            )

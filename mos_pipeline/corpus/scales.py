@@ -1,0 +1,120 @@
+"""Rating scales, and all that is known about the built-in corpora."""
+
+from dataclasses import dataclass
+
+from mos_pipeline.manifest import Corpus
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A corpus's rating range, mapped affinely onto 0-100."""
+
+    label: str
+    worst: float
+    best: float
+    slack: float = 0.05
+
+    @property
+    def slope(self) -> float:
+        return 100 / (self.best - self.worst)
+
+    @property
+    def span(self) -> str:
+        return "{:g}-{:g}".format(*sorted((self.worst, self.best)))
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The lowest and highest score accepted."""
+        low, high = sorted((self.worst, self.best))
+        return round(low - self.slack, 12), round(high + self.slack, 12)
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """A published corpus. Headers are normalised, and listed in order of preference."""
+
+    citation: str
+    scale: Scale
+    scale_if_small: Scale | None = None  # applies when the entry's median score is 5 or less
+    scale_if_dmos: Scale | None = None  # applies when the score's column is named DMOS
+    names: tuple[str, ...] = ()  # headers for the clip's name, tried before the usual ones
+    name_parts: tuple[str, ...] = ()  # headers that together name a clip
+    scores: tuple[str, ...] = ()
+    spreads: tuple[str, ...] = ()
+    bare_name: str | None = None  # captures, from a file name, the `src` that all layouts share
+    sources: tuple[tuple[str, str], ...] = ()  # a namespace, and a pattern for the id in a name
+
+
+ACR = Scale("1-5-acr", 1, 5)
+PERCENT_ACR = Scale("0-100-acr", 0, 100)
+_FLICKR_FILE = r"^(?:.*/)?(?:orig_)?(\d+)(?:[_.].*)?$"
+
+SCALE_CONVERSIONS = {
+    "konvid-1k": BuiltIn(
+        "Hosu et al., The Konstanz Natural Video Database (KoNViD-1k), QoMEX 2017",
+        ACR,
+        names=("flickrid", "src", "filename"),
+        bare_name=r"^(?:.*/)?(\d+)(?:_.*)?\.mp4$",
+        sources=(("flickr", _FLICKR_FILE),),
+    ),
+    "konvid-150k": BuiltIn(
+        "Götz-Hahn et al., KonVid-150k, IEEE Access 2021",
+        ACR,
+        scores=("videoscore",),
+        sources=(("flickr", _FLICKR_FILE),),
+    ),
+    "lsvq": BuiltIn(
+        "Ying et al., Patch-VQ, CVPR 2021",
+        PERCENT_ACR,
+        scale_if_small=ACR,
+        bare_name=r"^(?:.*/)?((?:(?:yfcc|ia)-batch\d+|backup\d*)/.+)\.mp4$",
+        sources=(
+            ("flickr", r"(?:^|/)Flickr-(\d+)(?:\.mp4)?$"),
+            ("archive", r"(?:^|/)(?:ia-batch\d+|backup2)/(.+?)(?:\.mp4)*$"),
+        ),
+    ),
+    "youtube-ugc": BuiltIn(
+        "Wang et al., YouTube UGC Dataset for Video Compression Research, MMSP 2019",
+        ACR,
+        names=("src", "vid"),
+        scores=("mosfull",),
+        spreads=("stdfull",),
+        bare_name=r"^(?:.*/)?([A-Za-z]+_\d+P-[0-9a-f]{4})[_.].*$",
+    ),
+    "waterloo-ivc-4k": BuiltIn(
+        "Li, Duanmu, Liu and Wang, AVC, HEVC, VP9, AVS2 or AV1? A Comparative Study of "
+        "State-of-the-art Video Encoders on 4K Videos, 2019",
+        Scale("0-100-dcr", 0, 100),
+        name_parts=("encoder", "videonumber", "resolution", "distortionlevel"),
+        sources=(("waterloo", r"^[^_]+_0*(\d+)_[^_]+_\d+$"),),
+    ),
+    "netflix-public": BuiltIn(
+        "Netflix, the Netflix Public Dataset, github.com/Netflix/vmaf",
+        Scale("vmaf", 0, 100),
+        scale_if_dmos=Scale("0-100-dmos", 0, 100),
+        scores=("dmos", "score", "vmaf"),
+        sources=(("content", r"^(?:.*/)?([A-Za-z]\w*?)_\d+(?:fps|_\d+_\d+)(?:\.\w+)?$"),),
+    ),
+    "live-vqc": BuiltIn(
+        "Sinno and Bovik, Large-Scale Study of Perceptual Video Quality, IEEE TIP 2019",
+        PERCENT_ACR,
+    ),
+}
+
+
+def label_of(name: str) -> str:
+    """An entry's name as a corpus label: built-in names match in any case."""
+    return name.strip().lower() if name.strip().lower() in SCALE_CONVERSIONS else name
+
+
+def stated_scale(name: str, entry: Corpus) -> Scale | None:
+    """The entry's own scale, under its built-in label if it is one of the corpus's own."""
+    if (stated := entry.scale) is None:
+        return None
+    ends, label = (stated.min, stated.max), f"{stated.min:g}-{stated.max:g}"
+    if stated.higher_is_better is False:
+        ends, label = (stated.max, stated.min), f"{label}-lower-is-better"
+    if (known := SCALE_CONVERSIONS.get(label_of(name))) and not known.scale_if_dmos:
+        for scale in (known.scale, known.scale_if_small):
+            label = scale.label if scale and (scale.worst, scale.best) == ends else label
+    return Scale(label, *ends, stated.slack)

@@ -1,0 +1,160 @@
+"""The shards without their losers, written as one corpus, and the audit of it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from mos_pipeline.base.errors import Refusal
+from mos_pipeline.base.outcome import Outcome
+from mos_pipeline.base.parallel import ordered_map, with_progress
+from mos_pipeline.corpus import dedup, fields
+from mos_pipeline.corpus.dedup import Shard
+from mos_pipeline.corpus.schema import AUDIT, DEDUPS, LEDGER, UNIFIED, WHERE_GIVEN
+from mos_pipeline.store.formats import BATCH_ROWS, json_lines, parquet_writer
+
+_DROPS_SHOWN = 5  # for each entry and reason
+
+
+@dataclass(frozen=True)
+class UnifiedFiles:
+    parquet: Path
+    jsonl: Path
+    drops: Path
+    decisions: Path
+
+
+def unify(shards: Sequence[Shard], files: UnifiedFiles, scratch: Path) -> Outcome:
+    if not any(shard.outcome.data["is_present"] for shard in shards):
+        raise Refusal(
+            "Every corpus is optional and missing, so there is nothing to unify. Check "
+            "MOS_PIPELINE_DATA and the paths in the manifest."
+        )
+    schema = _schema(shards)
+    dedup.decide(shards, files.decisions, scratch)
+    decisions = pq.ParquetFile(files.decisions).read(["position", "reason"])
+    losers = decisions["position"].to_numpy()
+    written = _write_corpus(shards, losers, schema, files)
+
+    is_same = pc.equal(decisions["reason"], DEDUPS[0]).to_numpy()
+    edges = np.searchsorted(losers, dedup.starts(shards))
+    audits = {}
+    for shard, start, end in zip(shards, edges, edges[1:], strict=False):
+        same = int(is_same[start:end].sum())
+        dedups = dict(zip(DEDUPS, (same, int(end - start) - same), strict=True))
+        audits[shard.name] = _audit(shard, dedups | {"rows_out": written[shard.name]})
+    totals: Counter[str] = Counter()
+    for audit in audits.values():
+        totals.update(audit)
+    return Outcome(
+        counters=totals,
+        tables={"dropped_examples": _write_ledger(shards, files.drops)},
+        data={"corpora": audits},
+    )
+
+
+def _audit(shard: Shard, outcome_of_dedup: dict[str, int]) -> dict[str, int]:
+    counters = shard.outcome.counters | outcome_of_dedup
+    audit = {name: counters[name] for name in AUDIT}
+    if 2 * audit["rows_in"] != sum(audit.values()):
+        raise Refusal(
+            f"{shard.name}: the audit does not add up ({audit}). This is a fault in mos-pipeline; "
+            "please report it."
+        )
+    # What changed since the last build depends on history, and the summary must not.
+    return audit | {
+        name: count for name, count in counters.items() if not name.startswith("clips_")
+    }
+
+
+def _schema(shards: Sequence[Shard]) -> pa.Schema:
+    kinds: dict[str, list[str]] = {name: [] for name in WHERE_GIVEN.names}
+    for shard in shards:
+        for name, kind in shard.outcome.data["extra_columns"].items():
+            twin = next((other for other in kinds if other.lower() == name.lower()), name)
+            if twin != name:
+                raise Refusal(
+                    f"{shard.name} keeps '{name}' and another entry '{twin}'. Spell them alike "
+                    "under keep; either spelling finds the column."
+                )
+            kinds.setdefault(name, []).append(kind)
+    return pa.schema(
+        [*UNIFIED, *((name, fields.widest(seen)) for name, seen in kinds.items() if seen)]
+    )
+
+
+def _write_corpus(
+    shards: Sequence[Shard], losers: NDArray[np.int64], schema: pa.Schema, files: UnifiedFiles
+) -> Counter[str]:
+    """Write both formats in one pass, and count the rows that each entry put into them."""
+
+    def render(piece: tuple[Shard, list[int], int]) -> tuple[str, pa.Table, list[pa.Buffer]]:
+        shard, row_groups, start = piece
+        with pq.ParquetFile(shard.rows) as file:
+            table = file.read_row_groups(row_groups, schema.names, use_threads=False)
+        first, last = np.searchsorted(losers, [start, start + len(table)])
+        wins = np.ones(len(table), bool)
+        wins[losers[first:last] - start] = False
+        table = _conformed(table.filter(wins), schema)
+        return shard.name, table, json_lines(table)
+
+    written: Counter[str] = Counter()
+    with parquet_writer(files.parquet, schema) as parquet, files.jsonl.open("wb") as jsonl:
+        rendered = ordered_map(render, _pieces(shards))
+        for name, table, lines in with_progress(
+            rendered, "rows written", lambda done: len(done[1])
+        ):
+            if len(table):
+                parquet.write(table)
+            jsonl.writelines(lines)
+            written[name] += len(table)
+    return written
+
+
+def _pieces(shards: Sequence[Shard]) -> Iterator[tuple[Shard, list[int], int]]:
+    """Runs of row groups of a handy size, each with the position of its first row."""
+    start = 0
+    for shard in shards:
+        metadata = pq.read_metadata(shard.rows)
+        row_groups, rows = [], 0
+        for index in range(metadata.num_row_groups):
+            row_groups.append(index)
+            rows += metadata.row_group(index).num_rows
+            if rows >= BATCH_ROWS // 2 or index == metadata.num_row_groups - 1:
+                yield shard, row_groups, start
+                start, row_groups, rows = start + rows, [], 0
+
+
+def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    def column(field: pa.Field) -> pa.ChunkedArray:
+        if field.name not in table.column_names:
+            return pa.nulls(len(table), field.type)
+        cells = table[field.name]
+        if cells.type != field.type:  # a kept column of numbers, which shards hold as text
+            cells = pc.replace_substring(cells, ",", ".").cast(field.type)
+        return cells
+
+    return pa.table([column(field) for field in schema], schema=schema)
+
+
+def _write_ledger(shards: Sequence[Shard], target: Path) -> list[dict[str, object]]:
+    """Join the shards' ledgers, and return a few drops of each kind."""
+    examples: list[dict[str, object]] = []
+    with parquet_writer(target, LEDGER) as writer:
+        for shard in shards:
+            shown: Counter[str] = Counter()
+            with pq.ParquetFile(shard.drops) as file:
+                for batch in file.iter_batches(BATCH_ROWS):
+                    writer.write(batch)
+                    for reason in pc.unique(batch["reason"]).to_pylist():
+                        if room := _DROPS_SHOWN - shown[reason]:
+                            few = batch.filter(pc.equal(batch["reason"], reason)).slice(0, room)
+                            examples += few.to_pylist()
+                            shown[reason] += len(few)
+    return examples
