@@ -1,0 +1,1 @@
+"""Which input features an ONNX quality model uses, as plain functions."""

@@ -1,0 +1,56 @@
+"""The JSON beside a model: its features' order, and the mean and deviation that it saw."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel, Field, FiniteFloat, ValidationError
+
+from mos_pipeline.base.errors import Refusal
+from mos_pipeline.readers import streams
+from mos_pipeline.readers.json_document import parsing_json
+from mos_pipeline.store.inputs import Inputs
+from mos_pipeline.store.sources import Source
+
+
+def _either(*keys: str) -> Any:
+    return Field(None, validation_alias=AliasChoices(*keys))
+
+
+class _Keys(BaseModel):
+    features: list[str] | None = _either("features", "feature_order", "feature_names")
+    mean: list[FiniteFloat] | None = _either("input_mean", "feature_mean")
+    std: list[FiniteFloat] | None = _either("input_std", "feature_std")
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    features: list[str] | None
+    scaling: dict[str, tuple[float, float]]  # mean and deviation by feature
+
+
+def read_card(model: Source, stated_features: list[str] | None, inputs: Inputs) -> Card:
+    name = re.sub(r"\.[^./]*$", "", model.name) + ".json"
+    found = inputs.find(name)
+    try:
+        with parsing_json(name):
+            keys = _Keys.model_validate(json.loads(streams.whole_text(found[0])) if found else {})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"])) or "top level"
+        raise Refusal(f"{name}, {place}: {problem['msg']}. Correct it or remove it.") from None
+
+    features = stated_features or keys.features
+    if not (keys.mean and keys.std and features):
+        return Card(name, features, {})
+    # The manifest may call the same inputs by other names; then they go by position.
+    order = keys.features if keys.features and set(keys.features) == set(features) else features
+    if not len(order) == len(keys.mean) == len(keys.std):
+        raise Refusal(
+            f"{name} has {len(keys.mean)} means and {len(keys.std)} deviations, for "
+            f"{len(order)} features. List every feature that the model takes under features:."
+        )
+    scaling = zip(order, keys.mean, keys.std, strict=True)
+    return Card(name, features, {feature: (mean, std or 1.0) for feature, mean, std in scaling})

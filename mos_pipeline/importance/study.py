@@ -1,0 +1,105 @@
+"""One study's importance tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from mos_pipeline.base.errors import Refusal
+from mos_pipeline.base.outcome import Outcome
+from mos_pipeline.base.statistics import Bootstrap
+from mos_pipeline.importance import baseline
+from mos_pipeline.importance.dependence import STRONG_CORRELATION, Predictor, correlated_groups
+from mos_pipeline.importance.permutation import Effect, Experiment, Shuffle
+from mos_pipeline.importance.sample import Sample, draw_sample
+from mos_pipeline.importance.viewers import UnifiedCorpus
+from mos_pipeline.manifest import Study
+from mos_pipeline.store.inputs import Inputs
+
+FEW_CLUSTERS = 10
+
+
+@dataclass(frozen=True)
+class Importance:
+    features: pd.DataFrame
+    groups: pd.DataFrame | None  # None without diagnostics
+    outcome: Outcome
+
+
+def run_study(study: Study, inputs: Inputs, corpus: UnifiedCorpus | None = None) -> Importance:
+    outcome = Outcome()
+    sample = draw_sample(study, inputs, corpus, outcome)
+    try:
+        return rank_features(study, sample, outcome)
+    except FloatingPointError as error:
+        raise Refusal(
+            f"{sample.model.name} returns NaN or infinity when {sample.model.columns[error.args[0]]} "
+            "is shuffled, so its importance is undefined. Make the model safe for such rows."
+        ) from None
+
+
+def rank_features(study: Study, sample: Sample, outcome: Outcome) -> Importance:
+    experiment, rows = baseline.sound_experiment(study, sample)
+    outcome.warnings += baseline.warnings(study, sample, experiment, rows)
+    outcome.facts |= {"baseline_plcc": experiment.plcc, "baseline_rmse": experiment.rmse}
+    names = sample.model.columns
+    singles = [[column] for column in range(len(names))]
+    if not study.diagnostics:
+        effects = experiment.effects([Shuffle(columns) for columns in singles], study.repeats)
+        return Importance(_ranked(_plain_table(names, experiment, effects)), None, outcome)
+
+    groups = _groups(study, sample, outcome)
+    sets = [*singles, *groups.values()]
+    bootstrap = Bootstrap(sample.clusters, study.seed)
+    effects = experiment.effects([Shuffle(columns) for columns in sets], study.repeats, bootstrap)
+    conditional = list(map(Shuffle, sets, Predictor(rows).expected(sets)))
+    table = _plain_table([*names, *groups], experiment, effects)
+    table["drop_low"] = np.minimum([effect.interval[0] for effect in effects], table["drop"])
+    table["drop_high"] = np.maximum([effect.interval[1] for effect in effects], table["drop"])
+    table["rmse_increase"] = [np.mean(effect.rmse - experiment.rmse) for effect in effects]
+    table["conditional_drop"] = [
+        np.mean(experiment.plcc - effect.plcc)
+        for effect in experiment.effects(conditional, study.repeats)
+    ]
+    outcome.facts["intervals"] = f"95% bootstrap over {bootstrap.clusters:,} {sample.cluster_name}"
+    if bootstrap.clusters < FEW_CLUSTERS:
+        outcome.warnings.append(
+            f"With only {bootstrap.clusters} {sample.cluster_name}, the intervals are too narrow."
+        )
+    return Importance(_ranked(table[: len(names)]), _ranked(table[len(names) :]), outcome)
+
+
+def _groups(study: Study, sample: Sample, outcome: Outcome) -> Mapping[str, list[int]]:
+    if study.groups:
+        return sample.positions("groups", study.groups)
+    names = sample.model.columns
+    groups = {
+        "+".join(names[at] for at in group): group for group in correlated_groups(sample.rows)
+    }
+    outcome.facts["grouping"] = (
+        f"No groups were given, so features correlated at {STRONG_CORRELATION} or more were "
+        f"grouped: {', '.join(groups) or 'none are'}."
+    )
+    return groups
+
+
+def _plain_table(
+    names: Sequence[str], experiment: Experiment, effects: Sequence[Effect]
+) -> pd.DataFrame:
+    drops = experiment.plcc - np.array([effect.plcc for effect in effects])
+    return pd.DataFrame(
+        {
+            "feature": names,
+            "baseline_plcc": experiment.plcc,
+            "permuted_plcc": experiment.plcc - drops.mean(axis=1),
+            "drop": drops.mean(axis=1),
+            "drop_std": drops.std(axis=1),
+        }
+    )
+
+
+def _ranked(table: pd.DataFrame) -> pd.DataFrame:
+    ranked = table.sort_values("drop", ascending=False, kind="stable", ignore_index=True)
+    ranked.insert(0, "rank", np.arange(1, len(ranked) + 1))
+    return ranked
