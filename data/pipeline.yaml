@@ -1,0 +1,17 @@
+# The sample. Its labels, votes and comparisons are synthetic: never use them as quality data.
+# Its features are real libvmaf measurements, and the model was trained on them.
+corpora:
+  konvid-1k: {path: sample/konvid-1k.jsonl}
+  konvid-150k: {path: sample/konvid-150k.jsonl}
+  lsvq: {path: sample/lsvq.jsonl, exclude: sample/broken_clips.txt}
+  youtube-ugc: {path: sample/youtube-ugc.jsonl}
+  waterloo-ivc-4k: {path: sample/waterloo-ivc-4k.jsonl}
+  netflix-public: {path: sample/netflix-public.jsonl}
+  panel: {path: sample/votes.csv, kind: votes, method: p910, scale: {min: 1, max: 5}}
+  duels: {path: sample/pairs.csv, kind: pairs, anchors: sample/anchors.csv}
+studies:
+  regressor:
+    model: sample/regressor.onnx
+    table: sample/frames.parquet
+    groups: {vif: [vif_scale0, vif_scale1, vif_scale2, vif_scale3]}
+splits: {val: 0.1, test: 0.1}

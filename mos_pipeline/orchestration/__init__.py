@@ -1,0 +1,5 @@
+"""Everything that touches Dagster: assets, checks, metadata, the schedule and the executor."""
+
+from mos_pipeline.orchestration.factory import build_definitions
+
+__all__ = ["build_definitions"]

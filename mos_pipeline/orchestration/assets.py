@@ -1,0 +1,132 @@
+"""Any step as a Dagster asset with its two checks."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+
+from mos_pipeline.base.errors import Refusal
+from mos_pipeline.base.parallel import log
+from mos_pipeline.base.text import markdown_text
+from mos_pipeline.manifest import load_manifest
+from mos_pipeline.orchestration.closing import closing_words
+from mos_pipeline.orchestration.metadata import metadata_of
+from mos_pipeline.steps import plan, run_step
+from mos_pipeline.store.build import Built, Folders, Step
+
+NO_WARNINGS = "no_warnings"
+Events = Iterator[dg.AssetCheckResult | dg.MaterializeResult[None]]
+
+
+class Build(dg.ConfigurableResource[None]):
+    """Settings for one run."""
+
+    force: bool = False
+
+    @property
+    def is_forced(self) -> bool:
+        asked = os.environ.get("MOS_PIPELINE_FORCE", "")
+        return self.force or asked.lower() in ("1", "true", "yes")
+
+    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        _show_tracebacks()
+
+
+def step_asset(step: Step, folders: Folders) -> dg.AssetsDefinition:
+    """The step always runs and reports. Only its computation is skipped, when nothing changed."""
+
+    @dg.asset(
+        name=step.name,
+        group_name=step.group,
+        description=step.description,
+        deps=step.deps,
+        check_specs=[
+            dg.AssetCheckSpec(
+                step.check,
+                asset=step.name,
+                blocking=True,
+                description="Checked before anything is published.",
+            ),
+            dg.AssetCheckSpec(NO_WARNINGS, asset=step.name, description="Nothing needs a look."),
+        ],
+    )
+    def asset(context: dg.AssetExecutionContext, build: Build) -> Events:
+        _show_tracebacks()
+        try:
+            with _logging_to(context.log):
+                built = _run_as_now_written(step, folders, force=build.is_forced)
+        except Refusal as refusal:
+            cause = dg.MetadataValue.md(markdown_text(refusal))
+            yield dg.AssetCheckResult(
+                check_name=step.check, passed=False, metadata={"cause": cause}
+            )
+            closing_words.refused(step.name, refusal)
+            raise _failure(refusal) from None
+        closing_words.built(step.name, built, folders)
+        warnings = built.receipt.outcome.warnings
+        listed = dg.MetadataValue.md("".join(f"- {markdown_text(text)}\n" for text in warnings))
+        yield dg.MaterializeResult(
+            metadata=metadata_of(built, folders),
+            data_version=dg.DataVersion(built.receipt.version),
+            check_results=[
+                dg.AssetCheckResult(check_name=step.check, passed=True),
+                dg.AssetCheckResult(
+                    check_name=NO_WARNINGS,
+                    passed=not warnings,
+                    severity=dg.AssetCheckSeverity.WARN,
+                    metadata={"warnings": listed} if warnings else {},
+                ),
+            ],
+        )
+
+    return asset
+
+
+def refusing_asset(refusal: Refusal) -> dg.AssetsDefinition:
+    """Stands in for all assets while the manifest cannot be read."""
+    closing_words.refused("manifest", refusal)
+
+    @dg.asset(description=f"{markdown_text(refusal)} Then reload the definitions.")
+    def manifest(build: Build) -> None:
+        raise _failure(refusal)
+
+    return manifest
+
+
+def _failure(refusal: Refusal) -> dg.Failure:
+    """A failure that Dagster logs without twenty lines of its own stack."""
+    sys.tracebacklimit = 0
+    return dg.Failure(str(refusal), allow_retries=False)
+
+
+def _show_tracebacks() -> None:
+    vars(sys).pop("tracebacklimit", None)
+
+
+def _run_as_now_written(step: Step, folders: Folders, *, force: bool) -> Built:
+    """A long-lived worker may have loaded an older manifest than the one on disk."""
+    steps = plan(load_manifest(folders.data))
+    if step.name not in steps or steps[step.name].deps != step.deps:
+        raise Refusal(
+            "The manifest's entries have changed since these assets were loaded. Reload the "
+            "definitions, restart any Celery workers, and run again."
+        )
+    return run_step(step.name, steps, folders, force=force)
+
+
+@contextmanager
+def _logging_to(run_log: logging.Logger) -> Iterator[None]:
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            run_log.info(record.getMessage())
+
+    handler = Forward()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)

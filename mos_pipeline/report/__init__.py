@@ -1,0 +1,1 @@
+"""Showing results to people: charts, the HTML page and the audit in the log."""

@@ -1,0 +1,57 @@
+"""The audit in a few lines of plain text."""
+
+from collections.abc import Mapping
+
+from mos_pipeline.base.outcome import Outcome, Records
+
+_WARNINGS_SHOWN = 8
+
+
+def cell(value: object) -> str:
+    """A value as tables show it."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:.4f}" if abs(value) < 10 else f"{value:,.2f}"
+    return "" if value is None else str(value)
+
+
+def audit_rows(unified: Outcome) -> Records:
+    """From rows in to rows out, by corpus and in total. Causes that never apply are left out."""
+    causes = [
+        name
+        for name, count in unified.counters.items()
+        if count and (name.startswith("dropped_") or name.endswith("_dedups"))
+    ]
+    audits = [*unified.data["corpora"].items(), ("total", unified.counters)]
+    return [
+        {"corpus": name} | {key: audit[key] for key in ("rows_in", *causes, "rows_out")}
+        for name, audit in audits
+    ]
+
+
+def audit_text(outcomes: Mapping[str, Outcome]) -> str:
+    """What the given steps came to, by step name."""
+    lines = []
+    if unified := outcomes.get("unified_corpus"):
+        rows = audit_rows(unified)
+        width = max(len(row["corpus"]) for row in rows)
+        for row in rows:
+            name, rows_in, rows_out = (row.pop(key) for key in ("corpus", "rows_in", "rows_out"))
+            causes = ", ".join(f"{count:,} {cause}" for cause, count in row.items() if count)
+            lines.append(f"{name:{width}} {rows_in:11,} in {rows_out:11,} out   {causes}".rstrip())
+    for name, outcome in outcomes.items():
+        if ranking := outcome.tables.get("ranking"):
+            top = ", ".join(f"{row['feature']} {row['drop']:.4f}" for row in ranking[:3])
+            lines.append(
+                f"{name}: baseline PLCC {outcome.facts['baseline_plcc']:.6f}; largest drops {top}"
+            )
+    warnings = [
+        f"warning: {name}: {text}" for name, done in outcomes.items() for text in done.warnings
+    ]
+    lines += warnings[:_WARNINGS_SHOWN]
+    if len(warnings) > _WARNINGS_SHOWN:
+        lines.append(f"{len(warnings) - _WARNINGS_SHOWN} more warnings are in the report.")
+    return "\n".join(lines)

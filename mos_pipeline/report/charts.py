@@ -1,0 +1,148 @@
+"""Charts as static SVG, drawn from summaries whose size does not depend on the rows."""
+
+import base64
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pygal
+from pygal.style import Style
+
+from mos_pipeline.base.outcome import Records
+
+_COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#ca8a04", "#0891b2", "#db2777", "#65a30d")
+_INK = "#1f2937"
+MAX_SERIES = len(_COLOURS)
+_MAX_BARS = 30
+_AXIS = list(range(0, 101, 10))
+
+
+def data_uri(svg: str) -> str:
+    """As an image, an SVG can run no script, whatever names it shows."""
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
+
+
+def histogram(counts: Sequence[int]) -> str:
+    step = 100 / len(counts)
+    chart = _chart(
+        pygal.Histogram, height=220, x_title="Score on 0-100", y_title="Clips", x_labels=_AXIS
+    )
+    chart.add("", [(count, at * step, (at + 1) * step) for at, count in enumerate(counts)])
+    return _svg(chart)
+
+
+def distributions(histograms: Mapping[str, Sequence[int]]) -> str:
+    """The largest corpora on one axis, each as shares of its own clips."""
+    chart = _chart(
+        pygal.XY,
+        x_title="Score on 0-100",
+        y_title="% of the corpus",
+        x_labels=_AXIS,
+        show_legend=True,
+        show_dots=False,
+    )
+    largest = sorted(histograms, key=lambda name: -sum(histograms[name]))[:MAX_SERIES]
+    for name, counts in histograms.items():
+        if name in largest and (total := sum(counts)):
+            step = 100 / len(counts)
+            shares = [((at + 0.5) * step, 100 * count / total) for at, count in enumerate(counts)]
+            chart.add(_label(name), shares)
+    return _svg(chart)
+
+
+def losses(pairs: Records) -> str:
+    labels = [f"{pair['corpus']} lost to {pair['lost_to']}" for pair in pairs]
+    return _bars(labels, [pair["rows"] for pair in pairs], "Duplicate rows")
+
+
+def importance(rows: Records) -> str:
+    def bar(row: dict[str, Any]) -> dict[str, Any]:
+        has_interval = row.get("drop_low") is not None
+        interval = (
+            {"ci": {"low": row["drop_low"], "high": row["drop_high"]}} if has_interval else {}
+        )
+        return {"value": row["drop"], **interval}
+
+    ends = [
+        0,
+        *(row[key] for row in rows for key in ("drop", "drop_low", "drop_high") if key in row),
+    ]
+    title = "Drop in PLCC when shuffled" + (", with 95% interval" if "drop_low" in rows[0] else "")
+    span = (min(ends), max(ends) * 1.05 + 1e-6)
+    return _bars([row["feature"] for row in rows], list(map(bar, rows)), title, range=span)
+
+
+def calibration(
+    curve: Sequence[Sequence[float]], points: Mapping[str, Sequence[Sequence[float]]]
+) -> str:
+    colours = [*_COLOURS[: len(points)], _INK]
+    chart = _chart(
+        pygal.XY,
+        colours,
+        height=380,
+        x_title="VMAF",
+        y_title="Mean score before calibration",
+        x_labels=_AXIS,
+        show_legend=True,
+    )
+    for name, means in list(points.items())[:MAX_SERIES]:
+        chart.add(_label(name), [tuple(mean) for mean in means], stroke=False, dots_size=4)
+    chart.add("common curve", [tuple(point) for point in curve], show_dots=False)
+    return _svg(chart)
+
+
+def _bars(labels: Sequence[str], values: Sequence[object], title: str, **settings: object) -> str:
+    shown = min(len(values), _MAX_BARS)
+    chart = _chart(
+        pygal.HorizontalBar,
+        height=80 + 28 * shown,
+        x_title=title,
+        show_x_guides=True,
+        show_y_guides=False,
+        **settings,
+    )
+    chart.x_labels = [_label(label) for label in labels[:shown]][::-1]
+    chart.add("", values[:shown][::-1])
+    return _svg(chart)
+
+
+def _label(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _chart(kind: Any, colours: Sequence[str] = _COLOURS, **settings: object) -> Any:
+    style = Style(
+        background="white",
+        plot_background="white",
+        foreground=_INK,
+        foreground_strong=_INK,
+        foreground_subtle="#9ca3af",
+        guide_stroke_color="#e5e7eb",
+        major_guide_stroke_color="#e5e7eb",
+        font_family="system-ui, sans-serif",
+        label_font_size=12,
+        major_label_font_size=12,
+        legend_font_size=12,
+        title_font_size=13,
+        opacity=0.9,
+        stroke_width=2,
+        colors=colours,
+    )
+    defaults = {"width": 760, "height": 300, "show_legend": False, "max_scale": 8}
+    return kind(
+        style=style,
+        js=[],
+        no_prefix=True,
+        explicit_size=True,
+        truncate_label=48,
+        truncate_legend=24,
+        value_formatter=lambda value: f"{value:,.8g}",
+        **(defaults | settings),
+    )
+
+
+def _svg(chart: Any) -> str:
+    """Without the date, random id and tooltip data that pygal adds, so that it is repeatable."""
+    chart.uuid = "mos"
+    svg = chart.render(is_unicode=True)
+    return re.sub(r"<!--.*?-->|<script.*?</script>|<desc.*?</desc>", "", svg, flags=re.DOTALL)
