@@ -15,6 +15,7 @@ Connection = duckdb.DuckDBPyConnection
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _MEGABYTES_PER_THREAD = 192
+_RESULT_ROWS = 8192  # larger pieces would each be mapped afresh by the allocator
 _connecting = threading.Lock()
 
 
@@ -38,7 +39,7 @@ def query_block(sql: str, block: pa.Table) -> pa.Table:
         cursor = _block_database().cursor()
     with cursor:
         cursor.register("block", block)
-        return cursor.sql(sql).to_arrow_table()
+        return cursor.sql(sql).to_arrow_table(_RESULT_ROWS)
 
 
 @cache

@@ -1,5 +1,8 @@
 """PLCC and RMSE from sums, so that a bootstrap over contents never touches the rows again."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,13 +13,18 @@ RESAMPLES = 2000
 MAX_BLOCKS = 100
 
 
+def weighted_counts(groups: Codes, weights: NDArray[Any] | None, size: int) -> Floats:
+    """The sum of the weights in each group."""
+    return np.bincount(groups, weights, size).astype(np.float64, copy=False)
+
+
 def sums(x: Floats, y: Floats, groups: Codes | None = None, size: int = 0) -> Floats:
     """The count and the sums of x, y, xx, yy and xy; in one row per group if there are groups."""
     if groups is None:
         products = [np.einsum("i,i", a, b) for a, b in ((x, x), (y, y), (x, y))]
         return np.array([len(x), x.sum(), y.sum(), *products])
     terms = (None, x, y, x * x, y * y, x * y)
-    return np.stack([np.bincount(groups, term, size) for term in terms], axis=-1)
+    return np.stack([weighted_counts(groups, term, size) for term in terms], axis=-1)
 
 
 def plcc(totals: Floats) -> Floats:
@@ -36,6 +44,14 @@ def ranks(values: Floats) -> Floats:
     """Ranks, with ties given their mean. SROCC is the PLCC of these."""
     _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (np.cumsum(counts) - (counts - 1) / 2)[place]
+
+
+# Each measure of agreement: what it makes of `sums`, and what it first does to both sides.
+MEASURES: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]] = {
+    "plcc": (plcc, np.asarray),
+    "srocc": (plcc, ranks),
+    "rmse": (rmse, np.asarray),
+}
 
 
 class Bootstrap:
@@ -58,7 +74,7 @@ class Bootstrap:
         return self.weights @ sums(x, y, self.blocks, self.size)
 
     def interval(self, replicates: Floats) -> tuple[float, float]:
-        """A 95% percentile interval, widened as Student's t is for few clusters (Hesterberg 2015)."""
+        """A 95% percentile interval, widened for few clusters as Student's t is."""
         from scipy.special import ndtr, stdtrit
 
         finite = replicates[np.isfinite(replicates)]

@@ -8,8 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import cg
 
-Floats = NDArray[np.float64]
-Codes = NDArray[np.intp]
+from mos_pipeline.base.statistics import Codes, Floats, weighted_counts
 
 # Up to this many clips, a component's information matrix is inverted.
 EXACT_CLIPS = 2000
@@ -71,8 +70,8 @@ def _fit_component(
     for _ in range(_MAX_ITERATIONS):
         chance = (1 + np.tanh((strength[first] - strength[second]) / 2)) / 2
         surprise, weight = won - played * chance, played * chance * (1 - chance) + 1e-12
-        gradient = np.bincount(first, surprise, size) - np.bincount(second, surprise, size)
-        degree = np.bincount(first, weight, size) + np.bincount(second, weight, size)
+        gradient = weighted_counts(first, surprise, size) - weighted_counts(second, surprise, size)
+        degree = weighted_counts(first, weight, size) + weighted_counts(second, weight, size)
         step = _solve(first, second, weight, degree, gradient)
         if np.abs(step).max() < 1e-7:
             break
@@ -97,7 +96,7 @@ def _dense(first: Codes, second: Codes, weight: Floats, degree: Floats) -> Float
 def _solve(first: Codes, second: Codes, weight: Floats, degree: Floats, gradient: Floats) -> Floats:
     size = len(degree)
     if size <= 200:
-        return np.linalg.solve(_dense(first, second, weight, degree), gradient)
+        return np.linalg.solve(_dense(first, second, weight, degree), gradient).astype(np.float64)
     links = sparse.csr_array((weight, (first, second)), shape=(size, size))
     laplacian = sparse.diags_array(degree) - links - links.T
     scaling = sparse.diags_array(1 / degree)

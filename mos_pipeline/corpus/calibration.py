@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
 from mos_pipeline.base.outcome import Outcome, Records
-from mos_pipeline.base.statistics import Bootstrap, Codes, Floats, plcc, ranks, rmse, sums
+from mos_pipeline.base.statistics import MEASURES, Bootstrap, Codes, Floats, plcc, rmse, sums
 from mos_pipeline.corpus.calibration_rows import RatedRows
 from mos_pipeline.corpus.curve import Alignment, align
 
@@ -16,7 +16,25 @@ MIN_CLIPS = 10  # with VMAF in a corpus, and shared between two that are judged 
 _MAX_FOLDS = 20
 _SAME_VMAF = 1.0  # mean difference on shared clips, past which two corpora used different models
 _MIN_OVERLAP = 0.25  # of a corpus's clips, within the VMAF range of the other corpora
-COLUMNS = ["corpus", "slope", "intercept", "adopted", "reason", "judged_by", "judged_with", "clips", "error_before", "error_after", "error_change", "error_change_low", "error_change_high", "bias_before", "bias_after", "spread_before", "spread_after"]
+COLUMNS = [
+    "corpus",
+    "slope",
+    "intercept",
+    "adopted",
+    "reason",
+    "judged_by",
+    "judged_with",
+    "clips",
+    "error_before",
+    "error_after",
+    "error_change",
+    "error_change_low",
+    "error_change_high",
+    "bias_before",
+    "bias_after",
+    "spread_before",
+    "spread_after",
+]
 
 
 def calibrate(rows: RatedRows, labels: list[str]) -> tuple[pd.DataFrame, Outcome]:
@@ -77,7 +95,7 @@ class _Trial:
             members = np.flatnonzero(group == index)
             inside = (group[rows.corpus[first]] == index) & (group[rows.corpus[second]] == index)
             evidence = self._evidence(members, first[inside], second[inside])
-            obstacle = next(filter(None, map(self._obstacle, members)), None)
+            obstacle = next(filter(None, map(self._obstacle, members.tolist())), None)
             gap = np.abs(rows.vmaf[first[inside]] - rows.vmaf[second[inside]])
             if len(gap) and gap.mean() > _SAME_VMAF:
                 obstacle = f"shared clips differ by {gap.mean():.1f} in vmaf, so its models differ"
@@ -142,18 +160,14 @@ class _Trial:
         """Add the pooled evidence for what was adopted, and the points to plot."""
         rows = self.rows
         after = np.where(adopted[rows.corpus], self.calibrated, rows.mos)
-        pooled = []
-        for name, measure, view in (
-            ("PLCC", plcc, np.asarray),
-            ("SROCC", plcc, ranks),
-            ("RMSE", rmse, np.asarray),
-        ):
+        pooled: Records = []
+        for name, (measure, view) in MEASURES.items():
             pairs = [(view(scores), view(self.curve)) for scores in (rows.mos, after)]
             plain, calibrated = (float(measure(sums(*pair))) for pair in pairs)
             draws = [measure(self.bootstrap.resampled(*pair)) for pair in pairs]
             low, high = self.bootstrap.interval(draws[1] - draws[0])
             pooled.append(
-                {"measure": name, "plain": plain, "calibrated": calibrated}
+                {"measure": name.upper(), "plain": plain, "calibrated": calibrated}
                 | {"change_low": low, "change_high": high}
             )
         outcome.tables["held_out"] = pooled
@@ -162,8 +176,8 @@ class _Trial:
         )
         plain, calibrated = pooled[0]["plain"], pooled[0]["calibrated"]
         outcome.facts["verdict"] = (
-            f"Calibration was adopted for {adopted.sum()} of {self.corpora} corpora with VMAF. Held "
-            f"out, PLCC to the common curve goes from {plain:.3f} to {calibrated:.3f}"
+            f"Calibration was adopted for {adopted.sum()} of {self.corpora} corpora with VMAF. "
+            f"Held out, PLCC to the common curve goes from {plain:.3f} to {calibrated:.3f}"
             f"{', a modest gain' if 0 < calibrated - plain < 0.05 else ''}. The spread of scores "
             f"goes from {rows.mos.std():.1f} to {final.std():.1f}."
         )
@@ -181,4 +195,4 @@ class _Trial:
 
 def _change(before: Floats | float, after: Floats | float) -> Floats:
     """Relative change. An error that was as good as zero has not changed."""
-    return (after + 1e-3) / (before + 1e-3) - 1
+    return np.add(after, 1e-3) / (before + 1e-3) - 1

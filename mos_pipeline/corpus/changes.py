@@ -19,7 +19,7 @@ _KINDS = ("added", "removed", "rescored")
 def record_changes(
     before: Path | None, after: Path, target: Path, scratch: Path, outcome: Outcome
 ) -> None:
-    """Write the changes, and add their counts and warnings to the outcome. A first build has none."""
+    """Write the changes, and add their counts and warnings. A first build has no changes."""
     outcome.counters |= {f"clips_{kind}": 0 for kind in _KINDS}
     if before is None:
         write_parquet(target, _SCHEMA.empty_table().to_reader())

@@ -33,7 +33,7 @@ class Clips:
         self._depth = len(folder.replace("\\", "/").rstrip("/").split("/"))
         self._files: dict[str, list[tuple[tuple[int, ...], Source]]] = defaultdict(list)
         for file in files:
-            for closeness, spelling in self._spellings(file, known and known.bare_name):
+            for closeness, spelling in self._spellings(file, known.bare_name if known else None):
                 self._files[spelling].append((closeness, file))
 
     def fill(self, rows: Rows, hashes: pa.Array) -> pa.Array:

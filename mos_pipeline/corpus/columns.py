@@ -114,7 +114,9 @@ class Binder:
     def bind(self, table: Table) -> Binding:
         headers = self._headers(table)
         keys = [normalised(header) for header in headers]
-        fields = {field: (self._stated(table, field, at),) for field, at in self.stated.items()}
+        fields: dict[str, tuple[int, ...]] = {
+            field: (self._stated(table, field, at),) for field, at in self.stated.items()
+        }
         for field in self.usual:
             taken = {at for positions in fields.values() for at in positions}
             free = [None if at in taken else key for at, key in enumerate(keys)]
@@ -225,9 +227,9 @@ class Binder:
             )
         where = f"{table.name}, sheet '{table.sheet}'" if table.sheet else table.name
         return (
-            f"{self.name}: no column in {where} looks like {_REQUIRED_AS.get(field, field)}. It has "
-            f"{some(table.columns, 30)}. Name the column, as in {_line(field, 'HEADER')}; if the "
-            "file has no header, give positions, as in columns: {src: 0, mos: 1}."
+            f"{self.name}: no column in {where} looks like {_REQUIRED_AS.get(field, field)}. It "
+            f"has {some(table.columns, 30)}. Name the column, as in {_line(field, 'HEADER')}; if "
+            "the file has no header, give positions, as in columns: {src: 0, mos: 1}."
         )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mos_pipeline.base.statistics import Floats
 from mos_pipeline.corpus.rows import Rows, Scores
 from mos_pipeline.readers import cells
 
@@ -56,7 +57,7 @@ def shard_rows(rows: Rows, scores: Scores, schema: pa.Schema) -> pa.Table:
     return table if rows.alive.all() else table.filter(rows.alive)
 
 
-def _number(rows: Rows, name: str, parse: Callable[[pa.Array], cells.Floats]) -> cells.Floats:
+def _number(rows: Rows, name: str, parse: Callable[[pa.Array], Floats]) -> Floats:
     values = parse(rows[name])
     usable = (values >= 0) & (values < 1e300)
     rows.note(cells.present(rows[name]) & ~usable, f"an unusable {name}, left null", rows[name])

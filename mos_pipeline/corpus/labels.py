@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.parallel import ordered_map
+from mos_pipeline.base.statistics import Floats
 from mos_pipeline.base.text import normalised
 from mos_pipeline.corpus import scale_evidence
 from mos_pipeline.corpus.columns import CLIP_FIELDS, Binder, Binding
@@ -86,7 +87,7 @@ class Labels:
                 f"score is {'5 or less' if is_small else 'above 5'}"
             )
 
-    def _parse(self, table: Table, binding: Binding, block: Block) -> tuple[Rows, cells.Floats]:
+    def _parse(self, table: Table, binding: Binding, block: Block) -> tuple[Rows, Floats]:
         rows = Rows.of(table.name, block, binding.take(block), MALFORMED)
         self.entry.screen(rows)
         native = cells.numbers(rows["mos"])
@@ -95,7 +96,7 @@ class Labels:
             drop_summaries(rows)
         return rows, native
 
-    def _score(self, rows: Rows, native: cells.Floats, table: Table, binding: Binding) -> Scores:
+    def _score(self, rows: Rows, native: Floats, table: Table, binding: Binding) -> Scores:
         which, labels = self._labels(rows)
         is_dmos = normalised(binding.headers["mos"]) == "dmos"
         scales = []
@@ -145,7 +146,7 @@ class Labels:
         return known.scale_if_dmos if is_dmos and known.scale_if_dmos else known.scale
 
 
-def is_outside(scores: cells.Floats, scale: Scale) -> cells.Mask:
+def is_outside(scores: Floats, scale: Scale) -> cells.Mask:
     low, high = scale.bounds
     return (scores < low) | (scores > high)
 

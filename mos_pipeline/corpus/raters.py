@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Codes = NDArray[np.intp]
+from mos_pipeline.base.statistics import Codes, Floats, weighted_counts
 
 _TOLERANCE = 1e-8
 _MAX_ITERATIONS = 1000
@@ -26,7 +25,7 @@ class Grouping:
         return cls(codes, np.bincount(codes, minlength=size))
 
     def sum(self, values: Floats | NDArray[np.bool_]) -> Floats:
-        return np.bincount(self.codes, values, minlength=len(self.counts))
+        return weighted_counts(self.codes, values, len(self.counts))
 
     def mean(self, values: Floats) -> Floats:
         return _ratio(self.sum(values), self.counts)

@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from mos_pipeline.base.statistics import Floats
 from mos_pipeline.corpus.schema import LEDGER
 from mos_pipeline.readers import Block
-from mos_pipeline.readers.cells import Floats, Mask
+from mos_pipeline.readers.cells import Mask
 
 _VALUE_LENGTH = 200
 

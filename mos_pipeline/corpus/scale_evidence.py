@@ -7,8 +7,8 @@ from math import inf
 from typing import Self
 
 from mos_pipeline.base.errors import Refusal
+from mos_pipeline.base.statistics import Floats
 from mos_pipeline.corpus.scales import SCALE_CONVERSIONS
-from mos_pipeline.readers.cells import Floats
 
 SMALL = 5
 _CONVINCING = 20  # scores, all small, that cannot be chance on a 0-100 scale

@@ -26,7 +26,8 @@ def create_sourced_rows(db: engine.Connection) -> None:
         CREATE MACRO content_clue(corpus, name) AS CASE
             WHEN plain(name) IN {_NO_CONTENT} THEN NULL
             WHEN regexp_full_match(plain(name), '\\d+')
-                THEN 'content:' || corpus || '/' || regexp_replace(name, '^0+(\\d)|\\.0+$', '\\1', 'g')
+                THEN 'content:' || corpus || '/'
+                     || regexp_replace(name, '^0+(\\d)|\\.0+$', '\\1', 'g')
             ELSE 'content:' || plain(name) END;
 
         CREATE TABLE clues AS

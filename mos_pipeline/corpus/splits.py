@@ -77,13 +77,14 @@ def _describe(db: engine.Connection, shares: Splits | None) -> Outcome:
     outcome = Outcome(counters={"sources": sources}, tables={"corpora": corpora})
     for name in (*SPLITS, "official_test", "moved_to_test"):
         outcome.counters[f"rows_{name}"] = sum(corpus[name] for corpus in corpora)
+    wanted = ["train", *(name for name, share in shares if share)] if shares else []
     for corpus in corpora:
         if corpus.pop("is_blind") and shares:
             outcome.warnings.append(
                 f"{corpus['corpus']} has no source information, so each clip is its own source. "
                 "If clips share sources, name that column with columns: {content: HEADER}."
             )
-        wanted = [name for name in SPLITS if shares and getattr(shares, name, 1)]
+
         if empty := [name for name in wanted if not corpus[name]]:
             outcome.warnings.append(
                 f"{corpus['corpus']} has too few sources ({corpus['sources']:,}) to fill every "

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ from mos_pipeline.corpus import dedup, fields
 from mos_pipeline.corpus.dedup import Shard
 from mos_pipeline.corpus.schema import AUDIT, DEDUPS, LEDGER, UNIFIED, WHERE_GIVEN
 from mos_pipeline.store.formats import BATCH_ROWS, json_lines, parquet_writer
+from mos_pipeline.store.streaming import Sink
 
 _DROPS_SHOWN = 5  # for each entry and reason
 
@@ -25,7 +27,7 @@ _DROPS_SHOWN = 5  # for each entry and reason
 @dataclass(frozen=True)
 class UnifiedFiles:
     parquet: Path
-    jsonl: Path
+    jsonl: Sink | IO[bytes]
     drops: Path
     decisions: Path
 
@@ -105,14 +107,14 @@ def _write_corpus(
         return shard.name, table, json_lines(table)
 
     written: Counter[str] = Counter()
-    with parquet_writer(files.parquet, schema) as parquet, files.jsonl.open("wb") as jsonl:
+    with parquet_writer(files.parquet, schema) as parquet:
         rendered = ordered_map(render, _pieces(shards))
         for name, table, lines in with_progress(
             rendered, "rows written", lambda done: len(done[1])
         ):
             if len(table):
                 parquet.write(table)
-            jsonl.writelines(lines)
+            files.jsonl.writelines(lines)
             written[name] += len(table)
     return written
 

@@ -60,7 +60,7 @@ def _rater_columns(entry: Entry, table: Table, binding: Binding) -> list[int]:
             f"{entry.name}: {table.name} has raters, but no column that looks like the vote. Name "
             "it, as in columns: {mos: HEADER}."
         )
-    for _ in () if table.is_grid else table.blocks([]):
+    for _ in () if table.is_grid else table.blocks(binding.wanted):
         pass  # a rater's key may first appear on the last line
     taken = set(binding.wanted)
     others = [
@@ -72,7 +72,7 @@ def _rater_columns(entry: Entry, table: Table, binding: Binding) -> list[int]:
     if has_vote and not others and entry.settings.method in (None, "mean"):
         return []
     is_summary = has_vote and normalised(binding.headers["mos"]) == "mos"
-    raters = _numeric(entry, table, others) if is_summary or not has_vote else []
+    raters = _numeric(entry, table, others) if others and (is_summary or not has_vote) else []
     if len(raters) < 2:
         raise Refusal(
             f"{entry.name}: {table.name} has neither a column per rater nor one that names the "
@@ -85,7 +85,8 @@ def _rater_columns(entry: Entry, table: Table, binding: Binding) -> list[int]:
 def _numeric(entry: Entry, table: Table, columns: list[int]) -> list[int]:
     """The columns that do not open with text alone, as one of notes or codecs would."""
     block = next(table.blocks(columns), None)
-    numeric, textual = [], []
+    numeric: list[int] = []
+    textual: list[int] = []
     for at in columns:
         marks = cells.text(block.cells[at]).drop_null() if block else pa.array([], pa.string())
         is_text = len(marks) and np.isnan(cells.numbers(marks)).all()

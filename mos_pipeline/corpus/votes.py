@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal, some
+from mos_pipeline.base.statistics import Floats
 from mos_pipeline.corpus.columns import VOTE_FIELDS, Binder
 from mos_pipeline.corpus.entry import Entry
 from mos_pipeline.corpus.labels import is_outside
@@ -33,7 +34,8 @@ class Votes:
 
     def __iter__(self) -> Iterator[tuple[Rows, Scores | None]]:
         """Rows that only add to the ledger, then the clips with their scores."""
-        entry, roster, blocks = self.entry, Roster(), []
+        entry, roster = self.entry, Roster()
+        blocks: list[tuple[Rows, Floats]] = []
         binder = Binder(entry.name, entry.settings, VOTE_FIELDS, ["src"])
         for table, binding in entry.tables(binder):
             first = len(blocks)
@@ -48,7 +50,7 @@ class Votes:
         yield from ((votes, None) for votes, _ in blocks)
         yield clips, scores
 
-    def _screen(self, votes: Rows) -> cells.Floats:
+    def _screen(self, votes: Rows) -> Floats:
         self.entry.screen(votes, VOTES)
         marks, values = votes["mos"], cells.numbers(votes["mos"])
         votes.drop(np.isnan(values), VOTES + MALFORMED, "the vote is not a finite number", marks)
@@ -57,7 +59,7 @@ class Votes:
         votes.drop(is_outside(values, self.scale), VOTES + BAD_SCALE, cause, marks)
         return values
 
-    def _refuse_other_columns(self, file: str, blocks: list[tuple[Rows, cells.Floats]]) -> None:
+    def _refuse_other_columns(self, file: str, blocks: list[tuple[Rows, Floats]]) -> None:
         """A column such as `crf` must not pass for a rater where its values happen to fit."""
         codes, names = cells.codes(pa.chunked_array([votes["rater"] for votes, _ in blocks]))
         raters = Grouping.of(codes, len(names))
@@ -69,7 +71,7 @@ class Votes:
                 f"outside {self.scale.span}. If such a column is not a rater, list it under keep:."
             )
 
-    def _pool(self, clips: Rows, blocks: list[tuple[Rows, cells.Floats]]) -> Scores:
+    def _pool(self, clips: Rows, blocks: list[tuple[Rows, Floats]]) -> Scores:
         def gathered(field: str, parts: list[cells.Mask]) -> pa.ChunkedArray:
             pairs = zip(blocks, parts, strict=True)
             return pa.chunked_array(

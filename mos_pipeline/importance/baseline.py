@@ -57,8 +57,8 @@ def _refuse_unscaled(sample: Sample, experiment: Experiment) -> None:
     )
     if after <= before / 2 and before > 0:
         raise Refusal(
-            f"{sample.model.name} seems to expect scaled input: its RMSE is {before:.1f} on the raw "
-            f"features, and {after:.1f} with the mean and std in {sample.card.name}. Set "
+            f"{sample.model.name} seems to expect scaled input: its RMSE is {before:.1f} on the "
+            f"raw features, and {after:.1f} with the mean and std in {sample.card.name}. Set "
             "standardize: true in the study, or standardize: false to study it as it is."
         )
 
@@ -68,8 +68,8 @@ def warnings(study: Study, sample: Sample, experiment: Experiment, rows: Matrix)
     if experiment.rmse > _LARGE_ERROR * sample.target.std():
         found.append(
             f"The model's error is large: RMSE {experiment.rmse:.1f}, where '{study.target}' has a "
-            f"deviation of {sample.target.std():.1f}. PLCC ({experiment.plcc:.3f}) is blind to bias "
-            "and gain; check that the target is what the model was trained to predict."
+            f"deviation of {sample.target.std():.1f}. PLCC ({experiment.plcc:.3f}) is blind to "
+            "bias and gain; check that the target is what the model was trained to predict."
         )
     few = sample.rows[:CHUNK_ROWS].astype(np.float64)
     flat = np.flatnonzero(np.ptp(few, axis=0) == 0)

@@ -51,7 +51,7 @@ class Predictor:
         # The ridge is only there to make duplicated terms solvable.
         gram = self._gram[np.ix_(others, others)] + 1e-10 * np.eye(len(others))
         weights = np.zeros((len(self._owner), len(columns)))
-        weights[others] = np.linalg.solve(gram, self._gram[np.ix_(others, columns)])
+        weights[others] = np.linalg.solve(gram, self._gram[others][:, columns])
         return weights
 
 

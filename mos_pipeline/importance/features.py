@@ -34,7 +34,8 @@ def read_frames(
     sources: Sequence[Source], numeric: Sequence[str], study: Study, dtype: DTypeLike
 ) -> Frames:
     """Rows with a missing or non-finite number are left out."""
-    parts, rows_in, taken = [], 0, {}
+    parts, rows_in = [], 0
+    taken: dict[str, str] = {}
     labels: dict[str, list[pa.Array]] = {"content": [], "clip": []}
     blocks = _blocks(sources, numeric, study, taken)
     for block, positions, file_clip in with_progress(
@@ -75,7 +76,7 @@ def _numbers(column: pa.Array) -> NDArray[np.number]:
 def _blocks(
     sources: Sequence[Source], numeric: Sequence[str], study: Study, taken: dict[str, str]
 ) -> Iterator[tuple[Block, dict[str, int], str]]:
-    """Each block, where its columns are, and the clip that its file stands for if it has no clip column."""
+    """Each block, where its columns are, and its file's name as a clip's."""
     wanted = {_plain(name) for name in numeric}
 
     def judge(row: Sequence[str]) -> float:

@@ -137,15 +137,13 @@ class Model:
         if parts is None:
             raise Refusal(
                 f"{self.name} has another input, '{node.name}', of {width or 'some'} values a row. "
-                f"Give a column or a constant for each, as in inputs: {{{node.name}: [crf, 0, 1]}}, "
-                f"or one constant for all, as in inputs: {{{node.name}: 0}}."
+                f"Give each a column or a constant, as in inputs: {{{node.name}: [crf, 0, 1]}}, "
+                f"or give all one constant, as in inputs: {{{node.name}: 0}}."
             )
         if width and len(parts) == 1 and not isinstance(parts[0], str):
             parts = [parts[0]] * width
-        if (
-            node.type not in _TYPES
-            or (width not in (None, len(parts))
-            and node.shape != [len(parts)])
+        if node.type not in _TYPES or (
+            width not in (None, len(parts)) and node.shape != [len(parts)]
         ):
             raise Refusal(
                 f"{self.name}: the input '{node.name}' is a {node.type} of shape {node.shape}, but "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,7 +45,7 @@ class Experiment:
         scores = list(ordered_map(lambda chunk: predict(rows[chunk]), self._chunks))
         self.prediction = np.concatenate(scores)
         # Summed chunk by chunk like the shuffles, so that an unused feature drops by exactly 0.
-        totals = sum(self._sums(*pair) for pair in zip(scores, self._chunks, strict=True))
+        totals = reduce(np.add, map(self._sums, scores, self._chunks))
         self.plcc, self.rmse = float(plcc(totals)), float(rmse(totals))
 
     def effects(
@@ -107,7 +108,7 @@ class Experiment:
     def _intervals(self, paired: Floats, bootstrap: Bootstrap) -> list[tuple[float, float]]:
         """A shuffled row mixes two contents, so it is weighted by how often both are drawn.
 
-        Weighting by the row's own content alone would hold the donors fixed, and miss about half
+        Weighting by the row's own content alone would hold the donors fixed, and miss their share
         of the uncertainty.
         """
         weights, size = bootstrap.weights, bootstrap.size

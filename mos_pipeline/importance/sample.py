@@ -64,10 +64,11 @@ def draw_sample(
     usable = len(frames.values)
     size = usable if study.sample == "all" else min(study.sample, usable)
     if size < MIN_ROWS:
+        unit, left_out = "rated clips" if corpus else "rows", outcome.counters["dropped_non_finite"]
         raise Refusal(
-            f"{some(table.name for table in tables)} gives {size} {'rated clips' if corpus else 'rows'} "
-            f"to study ({outcome.counters['dropped_non_finite']:,} of {frames.rows_in:,} rows lack a "
-            f"number), and at least {MIN_ROWS} are needed. Add rows, or raise sample."
+            f"{some(table.name for table in tables)} gives {size} {unit} to study, and at least "
+            f"{MIN_ROWS} are needed ({left_out:,} of {frames.rows_in:,} rows lack a number). Add "
+            "rows, or raise sample."
         )
     chosen = np.random.default_rng(study.seed).choice(usable, size, replace=False)
     outcome.counters["rows_used"] = size

@@ -33,9 +33,10 @@ def run_study(study: Study, inputs: Inputs, corpus: UnifiedCorpus | None = None)
     try:
         return rank_features(study, sample, outcome)
     except FloatingPointError as error:
+        feature = sample.model.columns[error.args[0]]
         raise Refusal(
-            f"{sample.model.name} returns NaN or infinity when {sample.model.columns[error.args[0]]} "
-            "is shuffled, so its importance is undefined. Make the model safe for such rows."
+            f"{sample.model.name} returns NaN or infinity when {feature} is shuffled, so its "
+            "importance is undefined. Make the model safe for such rows."
         ) from None
 
 
@@ -65,7 +66,7 @@ def rank_features(study: Study, sample: Sample, outcome: Outcome) -> Importance:
     outcome.facts["intervals"] = f"95% bootstrap over {bootstrap.clusters:,} {sample.cluster_name}"
     if bootstrap.clusters < FEW_CLUSTERS:
         outcome.warnings.append(
-            f"With only {bootstrap.clusters} {sample.cluster_name}, the intervals are too narrow."
+            f"With only {bootstrap.clusters} {sample.cluster_name}, the intervals are rough."
         )
     return Importance(_ranked(table[: len(names)]), _ranked(table[len(names) :]), outcome)
 

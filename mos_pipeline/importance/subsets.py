@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.base.parallel import with_progress
-from mos_pipeline.base.statistics import Bootstrap, Codes, Floats, plcc, ranks, rmse, sums
+from mos_pipeline.base.statistics import MEASURES, Bootstrap, Codes, Floats, sums
 from mos_pipeline.importance.sample import Sample
 from mos_pipeline.manifest import Study
 
@@ -23,7 +23,6 @@ SEEDS = 3
 FOLDS = 5
 MAX_ROWS = 20_000
 TOLERATED_LOSS = 0.005  # of PLCC, for a subset to stand in
-_MEASURES = {"plcc": (plcc, np.asarray), "srocc": (plcc, ranks), "rmse": (rmse, np.asarray)}
 
 
 def compare_subsets(study: Study, sample: Sample, outcome: Outcome) -> pd.DataFrame:
@@ -38,16 +37,17 @@ def compare_subsets(study: Study, sample: Sample, outcome: Outcome) -> pd.DataFr
         )
     bootstrap = Bootstrap(sample.clusters[:MAX_ROWS], study.seed)
 
-    records, reference = [], {}
+    records = []
+    reference: dict[str, tuple[float, Floats]] = {}
     for name, columns in with_progress(subsets.items(), "subsets refitted"):
         held_out = [
             _held_out(rows[:, columns], target, bootstrap.blocks, seed) for seed in range(SEEDS)
         ]
         record: dict[str, object] = {"subset": name}
-        changes = {}
-        for measure, (compute, view) in _MEASURES.items():
+        changes: dict[str, float] = {}
+        for measure, (compute, view) in MEASURES.items():
             pairs = [(view(prediction), view(target)) for prediction in held_out]
-            value = np.mean([compute(sums(*pair)) for pair in pairs])
+            value = float(np.mean([compute(sums(*pair)) for pair in pairs]))
             draws = np.mean([compute(bootstrap.resampled(*pair)) for pair in pairs], axis=0)
             value_of_all, draws_of_all = reference.setdefault(measure, (value, draws))
             low, high = bootstrap.interval(draws - draws_of_all)
@@ -73,7 +73,13 @@ def _names(sample: Sample, columns: Sequence[int]) -> list[str]:
 
 def _held_out(rows: Floats, target: Floats, clusters: Codes, seed: int) -> Floats:
     """Each row's prediction from a network that never saw its content."""
-    network = MLPRegressor(hidden_layer_sizes=16, activation="tanh", solver="lbfgs", alpha=0.1, max_iter=100, random_state=seed
+    network = MLPRegressor(
+        hidden_layer_sizes=16,
+        activation="tanh",
+        solver="lbfgs",
+        alpha=0.1,
+        max_iter=100,
+        random_state=seed,
     )
     folds = GroupKFold(min(FOLDS, clusters.max() + 1), shuffle=True, random_state=seed)
     mean, std = target.mean(), target.std()

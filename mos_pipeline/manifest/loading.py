@@ -60,13 +60,13 @@ class _Loader(yaml.SafeLoader):
         super().__init__(text)
         self.sizes: dict[yaml.Node, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         self.depth += 1
         if self.depth > limits.NESTING:
             raise _fault(f"nested over {limits.NESTING} levels deep", self.get_mark())
         node = super().compose_node(parent, index)
         self.depth -= 1
-        if node and node not in self.sizes:
+        if node not in self.sizes:
             self._inspect(node)
         return node
 
@@ -87,7 +87,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # YAML 1.1 takes `1e-2` for text.
-_Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
 )
 

@@ -76,7 +76,7 @@ class StatedScale(Section):
     min: float
     max: float
     higher_is_better: bool | None = None  # unset means true, except for a column named DMOS
-    slack: float = Field(0.05, ge=0)
+    slack: float = Field(default=0.05, ge=0)
 
     @model_validator(mode="after")
     def _ascends(self) -> Self:
@@ -141,7 +141,7 @@ class Corpus(Section):
     exclude: Paths | None = None
     test_list: Paths | None = None
     optional: bool = False
-    max_dropped: float = Field(0.2, ge=0, le=1)
+    max_dropped: float = Field(default=0.2, ge=0, le=1)
     method: Literal["mean", "bt500", "p910"] | None = None
     anchors: Paths | None = None
     citation: Text | None = None
@@ -166,8 +166,8 @@ class Study(Section):
     encoding: Encoding | None = None
     target: Text = "vmaf"
     sample: Annotated[int, Field(ge=1)] | Literal["all"] = 5000
-    seed: int = Field(20260503, ge=0)
-    repeats: int = Field(5, ge=1, le=1000)
+    seed: int = Field(default=20260503, ge=0)
+    repeats: int = Field(default=5, ge=1, le=1000)
     standardize: bool | None = None
     diagnostics: bool = True
     content: Text | None = None
@@ -183,8 +183,8 @@ class Study(Section):
 
 
 class Splits(Section):
-    val: float = Field(0.1, ge=0, lt=1)
-    test: float = Field(0.1, ge=0, lt=1)
+    val: float = Field(default=0.1, ge=0, lt=1)
+    test: float = Field(default=0.1, ge=0, lt=1)
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from mos_pipeline.base.statistics import Floats
+
 Mask = NDArray[np.bool_]
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -19,7 +20,8 @@ def text(cells: pa.Array) -> pa.Array:
         digits = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False).cast(pa.string())
         cells = pc.coalesce(digits, cells.cast(pa.string()))
     trimmed = pc.utf8_trim_whitespace(cells.cast(pa.string()))
-    return only(trimmed, mask(pc.not_equal(trimmed, "")))
+    is_blank = pc.equal(pc.binary_length(trimmed), 0)
+    return pc.if_else(is_blank, None, trimmed) if is_blank.true_count else trimmed
 
 
 def numbers(cells: pa.Array) -> Floats:
@@ -63,11 +65,12 @@ def ratios(cells: pa.Array) -> Floats:
 
 def mask(condition: pa.Array) -> Mask:
     """A condition as a NumPy mask, false where it is null."""
-    return condition.fill_null(False).to_numpy(zero_copy_only=False)
+    known = condition.fill_null(False) if condition.null_count else condition
+    return known.to_numpy(zero_copy_only=False)
 
 
 def present(cells: pa.Array) -> Mask:
-    return mask(cells.is_valid())
+    return mask(cells.is_valid()) if cells.null_count else np.ones(len(cells), bool)
 
 
 def matches(cells: pa.Array, pattern: str) -> Mask:

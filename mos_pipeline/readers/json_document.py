@@ -74,7 +74,8 @@ def _column(cells: list[Any]) -> pa.Array:
 def _values(text: str, position: int, *, nested: bool = False) -> Numbered:
     """The values of the array that starts here, or of a run of objects, with their lines."""
     in_array = text.startswith("[", position)
-    values, line, counted = [], 1, 0
+    values: Numbered = []
+    line, counted = 1, 0
     position += in_array
     while True:
         position = _BETWEEN.match(text, position).end()  # type: ignore[union-attr]

@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,11 +13,12 @@ from mos_pipeline.base import limits
 from mos_pipeline.base.engine import literal, query_block
 from mos_pipeline.base.parallel import ordered_map
 from mos_pipeline.readers import streams
-from mos_pipeline.readers.cells import mask
+from mos_pipeline.readers.cells import Mask, mask, present
 from mos_pipeline.readers.table import BLOCK_BYTES, Block, Table, Unreadable
 from mos_pipeline.store.sources import Source
 
 _CHUNK_BYTES = 2 * BLOCK_BYTES
+_CACHED_BYTES = 2**19
 
 
 class _Chunk(NamedTuple):
@@ -47,18 +49,15 @@ def _chunks(source: Source, encoding: str, size: int) -> Iterator[_Chunk]:
     with streams.unpacked(source) as raw, streams.decoding(source.name):
         stream: IO[bytes] = raw
         if not encoding.startswith("utf-8"):
-            stream = codecs.EncodedFile(raw, "utf-8", encoding)  # type: ignore[assignment]
-        rest = b""
-        while data := rest + (more := stream.read(size)):
-            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
-            edges = np.r_[0, ends] if more else np.r_[0, ends, len(data)]
-            rest = data[edges[-1] :]
-            lengths = np.diff(np.r_[edges, len(data)])
-            if lengths.max() > limits.LINE_BYTES:
+            stream = codecs.EncodedFile(raw, "utf-8", encoding)
+        while data := stream.read(size) + stream.readline(limits.LINE_BYTES + 1):
+            ends = np.flatnonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n")) + 1
+            edges = np.r_[0, ends, len(data)].astype(np.int32)
+            if (lengths := np.diff(edges)).max() > limits.LINE_BYTES:
                 raise streams.long_line(source.name, first + int(lengths.argmax()))
-            buffers = [None, pa.py_buffer(edges.astype(np.int32)), pa.py_buffer(data)]
-            yield _Chunk(first, pa.Array.from_buffers(pa.binary(), len(edges) - 1, buffers))
-            first += len(edges) - 1
+            buffers = [None, pa.py_buffer(edges), pa.py_buffer(data)]
+            yield _Chunk(first, pa.Array.from_buffers(pa.binary(), len(lengths), buffers))
+            first += len(lengths)
 
 
 def _decoded(chunk: _Chunk) -> pa.Array:
@@ -77,37 +76,50 @@ def _utf8(line: bytes) -> str | None:
         return None
 
 
+def _select(sql: str, lines: pa.Array) -> tuple[Mask, pa.Table]:
+    """Which lines are JSON objects, and the result of a query over those."""
+
+    def run(sql: str, chosen: Mask) -> pa.Table:
+        return query_block(sql, pa.table({"line": lines if chosen.all() else lines.filter(chosen)}))
+
+    is_record = mask(pc.starts_with(lines, "{")) & mask(pc.ends_with(lines, "}"))
+    try:
+        return is_record, run(sql, is_record)
+    except duckdb.InvalidInputException:  # cheaper than validating every block, or than TRY()
+        valid = run("SELECT json_valid(line) FROM block", is_record).column(0).to_numpy()
+        is_record[np.flatnonzero(is_record)] = valid
+        return is_record, run(sql, is_record)
+
+
 def _keys(lines: pa.Array) -> list[str]:
-    sql = "SELECT try(json_keys(line)) AS keys FROM block"
-    keys = query_block(sql, pa.table({"line": lines}))["keys"]
-    return pc.unique(pc.list_flatten(keys)).to_pylist()
+    _, found = _select("SELECT json_keys(line) FROM block", lines)
+    return pc.unique(pc.list_flatten(found.column(0))).to_pylist()
 
 
 def _parse(chunk: _Chunk, keys: dict[int, str]) -> tuple[Block, list[str]]:
     """The chunk's rows, and its keys unless it plainly has none but those asked for."""
     lines = _decoded(chunk)
     pointers = [literal("/" + key.replace("~", "~0").replace("/", "~1")) for key in keys.values()]
-    picks = "".join(f", found[{index + 1}]" for index in range(len(keys)))
-    sql = f"""
-        SELECT found IS NOT NULL {picks}
-        FROM (SELECT try(json_extract_string(line, [{", ".join(pointers) or "'/'"}])) AS found
-              FROM block)
-    """
-    is_json, *values = (
-        column.combine_chunks() for column in query_block(sql, pa.table({"line": lines})).columns
-    )
-    is_record = mask(is_json) & mask(pc.starts_with(lines, "{"))
+    picks = ", ".join(f"found[{index + 1}]" for index in range(len(keys)))
+    extracted = f"SELECT json_extract_string(line, [{', '.join(pointers)}]) AS found FROM block"
+    is_record, table = _select(f"SELECT {picks} FROM ({extracted})", lines)
+    values = [column.combine_chunks() for column in table.columns]
+
     numbers = np.arange(len(lines)) + chunk.first_line
+    faulty = ~is_record & ~mask(pc.equal(lines, ""))
     unreadable = [
         Unreadable(
-            int(numbers[at]),
-            "it is not a whole JSON object" if lines[at].is_valid else "it is not UTF-8",
-            chunk.lines[at].as_py().decode(errors="replace").strip(),
+            number,
+            "it is not a whole JSON object" if is_text else "it is not UTF-8",
+            line.decode(errors="replace").strip(),
         )
-        for at in np.flatnonzero(~is_record & ~mask(pc.equal(lines, "")))
+        for number, is_text, line in zip(
+            numbers[faulty].tolist(),
+            present(lines)[faulty],
+            chunk.lines.filter(faulty).to_pylist(),
+            strict=True,
+        )
     ]
-    if not is_record.all():
-        values = [column.filter(is_record) for column in values]
     found = sum(len(column) - column.null_count for column in values)
     seen = _keys(lines) if _most_keys(chunk) > found else []
     return Block(numbers[is_record], dict(zip(keys, values, strict=True)), unreadable), seen
@@ -115,6 +127,6 @@ def _parse(chunk: _Chunk, keys: dict[int, str]) -> tuple[Block, list[str]]:
 
 def _most_keys(chunk: _Chunk) -> int:
     """An upper bound, ten times cheaper than parsing: colons after a quote or white space."""
-    _, edges, data = chunk.lines.buffers()
-    text = np.frombuffer(data, np.uint8)[: np.frombuffer(edges, np.int32)[-1]]
-    return int(np.count_nonzero((text[1:] == ord(":")) & (text[:-1] <= ord('"'))))
+    text = np.frombuffer(chunk.lines.buffers()[2], np.uint8)
+    pieces = (text[at : at + _CACHED_BYTES + 1] for at in range(0, len(text), _CACHED_BYTES))
+    return sum(int(np.count_nonzero((p[1:] == ord(":")) & (p[:-1] <= ord('"')))) for p in pieces)

@@ -28,9 +28,12 @@ def open_workbook(source: Source, options: Options) -> Table:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
         best = None
         for sheet in _candidates(source.name, workbook, options.sheet):
-            rows = workbook.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+            merged = not data.startswith(b"PK") or b"xl/workbook" in data  # ODS has no such list
+            worksheet = workbook.get_sheet_by_name(sheet, load_merged_cells=merged)
+            rows = worksheet.to_python(skip_empty_area=False)
             top = _as_text(rows[:SAMPLE_ROWS])
             layout = find_layout(sample_of(range(1, len(top) + 1), top), options)
+            _fill_merged(rows, worksheet.merged_cell_ranges if merged else None, layout.header_line)
             if best is None or layout.fit > best[0].fit:
                 best = layout, sheet, rows
             if layout.fit == 1:
@@ -65,6 +68,14 @@ def _candidates(name: str, workbook: CalamineWorkbook, stated: str | None) -> li
         f"{name} has no sheet '{stated}'.{did_you_mean(stated, names)} Set sheet: to one of "
         f"{some(names, 20)}."
     )
+
+
+def _fill_merged(rows: list[list[Any]], ranges: Any, header_line: int) -> None:
+    """A cell merged down a column, such as a content beside its clips, holds for every row."""
+    for (top, left), (bottom, right) in ranges or ():
+        if left == right and header_line <= top < len(rows) and left < len(rows[top]):
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
 
 
 def _as_text(rows: list[list[Any]]) -> list[list[str]]:

@@ -91,7 +91,7 @@ def calibration(
     return _svg(chart)
 
 
-def _bars(labels: Sequence[str], values: Sequence[object], title: str, **settings: object) -> str:
+def _bars(labels: Sequence[str], values: Sequence[object], title: str, **settings: Any) -> str:
     shown = min(len(values), _MAX_BARS)
     chart = _chart(
         pygal.HorizontalBar,

@@ -20,6 +20,8 @@ from mos_pipeline.store.summary import SUMMARY
 UNIFIED = "unified_corpus"
 UNIFIED_PARQUET = "unified_corpus.parquet"
 DECISIONS = f"{STATE}/tables/decisions.parquet"
+_JSONL = "unified_corpus.jsonl"
+_DROPS = "dropped_rows.parquet"
 _DETAILS = {"votes": "raters", "pairs": "pair_scores"}
 _DESCRIPTIONS = {
     "mos": "The scores of {name} on the 0-100 axis",
@@ -65,12 +67,11 @@ def steps(manifest: Manifest) -> list[Step]:
 
 
 def upstream_shards(manifest: Manifest, work: Work) -> list[Shard]:
-    return [
-        Shard(
-            name, *map(work.published, _shard_files(name)), work.upstream[shard_step(name)].outcome
-        )
-        for name in manifest.corpora
-    ]
+    def shard(name: str) -> Shard:
+        rows, drops = map(work.published, _shard_files(name))
+        return Shard(name, rows, drops, work.upstream[shard_step(name)].outcome)
+
+    return [shard(name) for name in manifest.corpora]
 
 
 def build_id(work: Work) -> str:
@@ -95,11 +96,12 @@ def _shard(name: str, entry: Corpus, work: Work) -> Outcome:
 
 def _unified(manifest: Manifest, work: Work) -> Outcome:
     shards = upstream_shards(manifest, work)
-    public = (UNIFIED_PARQUET, "unified_corpus.jsonl", "dropped_rows.parquet")
-    files = UnifiedFiles(*map(work.stage, (*public, DECISIONS)))
-    outcome = unify(shards, files, work.scratch)
+    parquet = work.stage(UNIFIED_PARQUET)
+    with work.stream(_JSONL) as jsonl:
+        files = UnifiedFiles(parquet, jsonl, work.stage(_DROPS), work.stage(DECISIONS))
+        outcome = unify(shards, files, work.scratch)
 
-    digests = {name: work.digest(name) for name in public}
+    digests = {name: work.digest(name) for name in (UNIFIED_PARQUET, _JSONL, _DROPS)}
     outcome.facts["build"] = fingerprint(digests, work.digest(DECISIONS))
     summary = {
         **outcome.counters,

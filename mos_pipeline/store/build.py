@@ -2,7 +2,8 @@
 
 import importlib.metadata
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ from mos_pipeline.store.inputs import Inputs
 from mos_pipeline.store.outputs import Outputs
 from mos_pipeline.store.receipts import Receipt
 from mos_pipeline.store.sources import LocalFile
+from mos_pipeline.store.streaming import Sink
 
 ATTEMPTS = 3  # at reading inputs that someone else is writing
 _LIBRARIES = (
@@ -79,6 +81,14 @@ class Work:
         path = self._outputs.staged(self.step.name, name)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
+
+    @contextmanager
+    def stream(self, name: str) -> Iterator[Sink]:
+        """Like `stage`, for a large output that is written from start to end."""
+        with self.stage(name).open("wb") as file:
+            sink = Sink(file)
+            yield sink
+        self._digests[name] = sink.digest
 
     def published(self, name: str) -> Path:
         """An upstream step's output."""

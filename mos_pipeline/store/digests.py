@@ -23,7 +23,7 @@ def fingerprint(*values: object) -> str:
 
 def digest_of(source: Source, algorithm: Algorithm) -> str:
     with source.open() as stream:
-        return hashlib.file_digest(stream, _HASHERS[algorithm]).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(stream, _HASHERS[algorithm]).hexdigest()  # type: ignore[call-overload]
 
 
 class Digests:

@@ -3,10 +3,11 @@
 import glob
 import tempfile
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from mos_pipeline.base.errors import Refusal, did_you_mean
-from mos_pipeline.base.parallel import ordered_map
+from mos_pipeline.base.parallel import WORKERS
 from mos_pipeline.store import s3
 from mos_pipeline.store.digests import Digests, fingerprint
 from mos_pipeline.store.sources import Source, find_local
@@ -34,13 +35,18 @@ class Inputs:
             scratch = Path(self._temporary.name)
         self.scratch = scratch
         self.digests = digests or Digests(None)
+        self._hashing = ThreadPoolExecutor(WORKERS)
         self._skip = skip  # so that a glob such as **/*.jsonl does not feed outputs back in
         self._files: dict[str, list[Source]] = {}
         self._trees: dict[str, list[Source]] = {}
+        self._hashed: dict[Source, Future[str]] = {}
 
     def find(self, pattern: str) -> list[Source]:
         if pattern not in self._files:
             self._files[pattern] = self._look(pattern)
+            if self.digests.folder:  # hashed while the step reads them
+                files = (file for file in self._files[pattern] if file not in self._hashed)
+                self._hashed |= {file: self._hashing.submit(self._digest, file) for file in files}
         return self._files[pattern]
 
     def require(self, patterns: Iterable[str], remedy: str = "Correct the path.") -> list[Source]:
@@ -60,12 +66,10 @@ class Inputs:
         return self._trees[folder]
 
     def reads(self) -> Reads:
-        def digest(source: Source) -> tuple[str, str]:
-            if isinstance(source, s3.S3Object):
-                return source.name, source.stamp
-            return source.name, "sha256:" + self.digests.of(source, "sha256")
-
-        return {key: dict(ordered_map(digest, files)) for key, files in self._files.items()}
+        return {
+            pattern: {file.name: self._hashed[file].result() for file in files}
+            for pattern, files in self._files.items()
+        }
 
     def listings(self) -> dict[str, str]:
         return {
@@ -77,6 +81,10 @@ class Inputs:
         """A pattern whose files were written, added or removed since it was asked for."""
         asked = self._files | {_below(folder): files for folder, files in self._trees.items()}
         return next((key for key, files in asked.items() if self._look(key) != files), None)
+
+    def _digest(self, source: Source) -> str:
+        is_remote = isinstance(source, s3.S3Object)
+        return source.stamp if is_remote else "sha256:" + self.digests.of(source, "sha256")
 
     def _look(self, pattern: str) -> list[Source]:
         if pattern.startswith(s3.SCHEME):

@@ -1,0 +1,89 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from mos_pipeline_tests.project import PERCENT, sha
+
+
+def corpus(name, seed, gain=1, offset=0, span=(10, 95), noise=3):
+    rng = np.random.default_rng(seed)
+    vmaf = rng.uniform(*span, 400)
+    quality = 20 + 55 * (vmaf / 100) ** 1.5
+    return pd.DataFrame(
+        {
+            "src": [f"{name}{n}" for n in range(400)],
+            "content": [f"{name}_scene{n % 25}" for n in range(400)],
+            "vmaf": vmaf,
+            "mos": offset + gain * (quality + rng.normal(0, noise, 400)),
+        }
+    )
+
+
+def calibrated(project, tables, **sections):
+    corpora = {
+        name: {"path": project.write(f"{name}.csv", table), "scale": PERCENT}
+        for name, table in tables.items()
+    }
+    project.manifest(corpora=corpora, calibration={"via": "vmaf"}, **sections).run()
+    return project.csv("calibration").set_index("corpus"), pd.DataFrame(
+        project.table("training_set")
+    )
+
+
+def test_a_planted_offset_and_gain_are_recovered_and_the_rest_left_alone(project):
+    tables = {"a": corpus("a", 1), "b": corpus("b", 2), "off": corpus("c", 3, 0.8, 20, (35, 95))}
+    verdicts, rows = calibrated(project, tables)
+    assert list(verdicts["adopted"]) == [False, False, True]
+    assert verdicts["slope"]["off"] == pytest.approx(1 / 0.8, rel=0.04)
+    off = rows["corpus"] == "off"
+    assert (rows["mos_calibrated"] - (rows["mos"] - 20) / 0.8)[off].abs().max() < 1.5
+    assert rows["mos_calibrated"][~off].equals(rows["mos"][~off])
+    assert list(rows["mos"]) == project.column("mos")
+
+
+def test_noisy_corpora_that_agree_are_not_shrunk(project):
+    tables = {"a": corpus("a", 1, noise=7), "b": corpus("b", 2, span=(40, 95), noise=7)}
+    verdicts, rows = calibrated(project, tables)
+    assert rows["mos_calibrated"].equals(rows["mos"])
+    assert verdicts["reason"].str.contains("must fall by 5%").all()
+
+
+@pytest.mark.parametrize("by_hash", [False, True])
+def test_corpora_that_share_clips_are_judged_by_their_disagreement(project, by_hash):
+    lab = corpus("a", 1)
+    crowd = lab.assign(mos=lab["mos"] + 10 + np.random.default_rng(2).normal(0, 2, 400))
+    if by_hash:
+        lab["src_sha256"] = crowd["src_sha256"] = lab["src"].map(sha)
+        crowd["src"] += "_again"
+        crowd["sd"], lab["sd"] = np.resize([1, 3], 400), 2
+    verdicts, _ = calibrated(project, {"lab": lab, "crowd": crowd})
+    assert list(verdicts["judged_by"]) == ["disagreement on shared clips"] * 2
+    assert verdicts["adopted"].all()
+    assert verdicts["error_after"].max() < 2.3 < 10 < verdicts["error_before"].min()
+
+
+def test_vmaf_from_different_models_is_not_calibrated(project):
+    lab = corpus("a", 1)
+    verdicts, _ = calibrated(
+        project, {"a": lab, "b": lab.assign(vmaf=lab["vmaf"] - 8, mos=lab["mos"] + 9)}
+    )
+    assert not verdicts["adopted"].any()
+    assert "models differ" in project.warnings
+
+
+def test_test_rows_take_no_part(project):
+    tables = {"a": corpus("a", 1), "b": corpus("b", 2, offset=10)}
+    before, rows = calibrated(project, tables, splits={"test": 0.3})
+    tables["b"].loc[tables["b"]["src"].isin(rows["src"][rows["split"] == "test"]), "mos"] = 99
+    after, _ = calibrated(project, tables, splits={"test": 0.3})
+    assert "calibration" in project.rebuilt
+    assert after.equals(before)
+
+
+@pytest.mark.parametrize("other", [{"vmaf": None}, {"vmaf": 50}, {"mos": 50}, {"content": "one"}])
+def test_a_corpus_that_cannot_be_judged_is_unchanged(project, other):
+    _, rows = calibrated(
+        project, {"a": corpus("a", 1), "b": corpus("b", 2, offset=9).assign(**other)}
+    )
+    assert (rows["mos_calibrated"] == rows["mos"])[rows["corpus"] == "b"].all()
+    assert ("fewer than two corpora" in project.warnings) == (other == {"vmaf": None})

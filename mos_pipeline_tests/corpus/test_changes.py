@@ -1,0 +1,20 @@
+from mos_pipeline_tests.project import clips
+
+
+def test_a_rebuild_lists_what_was_added_removed_and_rescored(project):
+    rows = clips(200)
+    assert project.corpus("a.jsonl", rows, "lsvq").run().table("changes/lsvq") == []
+    project.corpus(
+        "a.jsonl", [rows[1] | {"mos": 1.2}, *rows[:1:-1], *clips(1, "new")], "lsvq"
+    ).run()
+    changes = [(row["src"], row["change"]) for row in project.table("changes/lsvq")]
+    assert changes == [("clip0", "removed"), ("clip1", "rescored"), ("new0", "added")]
+    assert project.outcome("shard_lsvq").counters["clips_rescored"] == 1
+    assert not project.warnings
+
+
+def test_shrinking_and_shifting_are_warned_of(project):
+    project.corpus("a.jsonl", clips(80)).run()
+    project.corpus("a.jsonl", [row | {"mos": 5.9 - row["mos"]} for row in clips(40)]).run()
+    assert "shrank from 80 to 40" in project.warnings
+    assert "Scores shifted" in project.warnings

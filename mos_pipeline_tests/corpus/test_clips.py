@@ -1,0 +1,65 @@
+import pytest
+
+from mos_pipeline.store import digests
+from mos_pipeline_tests.project import clips, sha
+
+
+def labelled(project, names, files, name="konvid-150k"):
+    for file, content in files.items():
+        project.write(f"videos/{file}", content)
+    return project.corpus("a.jsonl", [{"src": n, "mos": 3} for n in names], name, clips="videos/")
+
+
+def test_published_labels_deduplicate_across_corpora_by_their_videos(project):
+    project.write("kv/123_original_8s.mp4", "same")
+    project.write("kv/456.mp4", "other")
+    project.write("ls/ia-batch1/x.mp4", "same")
+    konvid = {"path": project.write("a.csv", "flickr_id,mos\n123,3\n456,3"), "clips": "kv"}
+    lsvq = {"path": project.write("b.csv", "name,mos\nia-batch1/x,70"), "clips": "ls"}
+    project.manifest(corpora={"konvid-1k": konvid, "lsvq": lsvq}).run()
+    assert project.column("src_sha256") == [sha("same"), sha("other")]
+    assert project.summary["cross_corpus_dedups"] == 1
+
+
+def test_empty_and_missing_videos_leave_distinct_clips_and_a_warning(project):
+    labelled(project, ["a", "b", "c", "ghost"], {"a.mp4": "", "b.mp4": "", "c.mp4": "c"}).run()
+    assert project.column("src_sha256") == [None, None, sha("c"), None]
+    assert "'ghost'" in project.warnings
+    assert "empty file" in project.warnings
+
+
+def test_a_name_is_never_matched_to_a_namesake_in_another_folder(project):
+    files = {
+        "one/x.mp4": "1",
+        "two/x.mp4": "2",
+        "y.mp4": "3",
+        "old/y.mp4": "4",
+        "Z.MP4": "5",
+        "y.json": "6",
+    }
+    labelled(project, ["one/x", "three/x", "x", "y", "z.mp4"], files).run()
+    assert project.column("src_sha256") == [sha(1), None, None, sha(3), sha(5)]
+    assert "several files" in project.warnings
+
+
+def test_an_unchanged_video_is_read_once_even_across_an_interrupted_run(project, monkeypatch):
+    read, digest_of = [], digests.digest_of
+
+    def spy(source, algorithm):
+        if source.name.endswith("clip5.mp4") and interrupted:
+            raise KeyboardInterrupt
+        read.append(source.name)
+        return digest_of(source, algorithm)
+
+    monkeypatch.setattr(digests, "digest_of", spy)
+    names = [row["src"] for row in clips(8)]
+    labelled(project, names, {f"{name}.mp4": name for name in names})
+    interrupted = True
+    with pytest.raises(KeyboardInterrupt):
+        project.run()
+    interrupted = False
+    project.run().run(force=True)
+    project.write("videos/clip0.mp4", "edited")
+    assert project.run().rows[0]["src_sha256"] == sha("edited")
+    videos = sorted(name for name in read if name.endswith("mp4"))
+    assert videos == [f"videos/{name}.mp4" for name in ["clip0", *names]]

@@ -1,0 +1,1 @@
+"""Crashes, servers, the browser and installation, with the real component each time."""
