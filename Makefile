@@ -14,7 +14,7 @@ ui: export DAGSTER_HOME ?= $(CURDIR)/.dagster
 ui: .venv/installed
 	mkdir -p "$(DAGSTER_HOME)"
 	test -f "$(DAGSTER_HOME)/dagster.yaml" || cp dagster.yaml "$(DAGSTER_HOME)"
-	$(BIN)/dagster dev $(if $(PORT),--port $(PORT))
+	$(BIN)/dagster dev --workspace workspace.yaml $(if $(PORT),--port $(PORT))
 
 lint: .venv/installed-ci,s3,celery,postgres,dg
 	$(BIN)/ruff check .

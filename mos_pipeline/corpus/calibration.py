@@ -175,10 +175,13 @@ class _Trial:
             adopted[rows.corpus], self.alignment.calibrated(rows.mos, rows.corpus), rows.mos
         )
         plain, calibrated = pooled[0]["plain"], pooled[0]["calibrated"]
+        size = (
+            ", no gain" if calibrated <= plain else ", a modest gain" * (calibrated < plain + 0.05)
+        )
         outcome.facts["verdict"] = (
             f"Calibration was adopted for {adopted.sum()} of {self.corpora} corpora with VMAF. "
             f"Held out, PLCC to the common curve goes from {plain:.3f} to {calibrated:.3f}"
-            f"{', a modest gain' if 0 < calibrated - plain < 0.05 else ''}. The spread of scores "
+            f"{size}. The spread of scores "
             f"goes from {rows.mos.std():.1f} to {final.std():.1f}."
         )
         grid = np.linspace(rows.vmaf.min(), rows.vmaf.max(), 25)

@@ -27,7 +27,7 @@ class Clips:
         if not files:
             raise Refusal(
                 f"{name}: the clips folder {folder} is missing or empty. Mount it, or remove "
-                "clips: from the entry."
+                "`clips` from the entry."
             )
         known = SCALE_CONVERSIONS.get(label_of(name))
         self._depth = len(folder.replace("\\", "/").rstrip("/").split("/"))

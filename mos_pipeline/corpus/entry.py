@@ -21,7 +21,7 @@ from mos_pipeline.store.inputs import Inputs
 TOLERATED_LOSS = 10  # rows that any entry may lose, whatever its size
 _FILES_SHOWN = 20
 _REMEDIES = {
-    MALFORMED: "Repair the file, or name the right columns with columns:",
+    MALFORMED: "Repair the file, or name the right columns with `columns`",
     UNKNOWN_CORPUS: "For a corpus of your own, set its scale, as in scale: {min: 1, max: 5}",
     BAD_SCALE: "Set the scale that the file is on, as in scale: {min: 0, max: 100}",
 }

@@ -105,9 +105,11 @@ class Pairs:
 
         mos = table["mos"].to_numpy()
         cause = "its component has no two anchors that put it on the 0-100 axis"
-        clips.drop(np.isnan(mos), UNANCHORED, cause, pa.array(fitted.strength))
+        clips.drop(np.isnan(mos), UNANCHORED, cause, pa.array(fitted.strength.round(4)))
         beyond = np.abs(mos - 50) > 50 + OVERSHOOT
-        clips.drop(beyond, BAD_SCALE, "its anchors put it well outside 0-100", pa.array(mos))
+        clips.drop(
+            beyond, BAD_SCALE, "its anchors put it well outside 0-100", pa.array(mos.round(2))
+        )
         clips.fields["n_ratings"] = cells.text(pa.array(np.round(won + lost)))
         labels = pa.array([f"bradley-terry-{number}" for number in table["component"]], "string")
         return uniform_scores(label_of(self.entry.name), labels, fitted.strength, mos, np.nan)
@@ -128,5 +130,5 @@ class Pairs:
             outcome.warnings.append(
                 f"{components - len(maps):,} of {components:,} components are not anchored, so "
                 "their clips have strengths but are not in the corpus. Give two clips of each a "
-                "known score under anchors:."
+                "known score under `anchors`."
             )

@@ -74,7 +74,8 @@ def _describe(db: engine.Connection, shares: Splits | None) -> Outcome:
     """
     corpora = db.sql(query).to_arrow_table().to_pylist()
     [(sources,)] = db.sql("SELECT count(DISTINCT source_id) FROM assigned").fetchall()
-    outcome = Outcome(counters={"sources": sources}, tables={"corpora": corpora})
+    outcome = Outcome(counters={"sources": sources})
+    outcome.tables["corpora"] = corpora
     for name in (*SPLITS, "official_test", "moved_to_test"):
         outcome.counters[f"rows_{name}"] = sum(corpus[name] for corpus in corpora)
     wanted = ["train", *(name for name, share in shares if share)] if shares else []

@@ -68,7 +68,7 @@ class Votes:
         if 0 < suspect.sum() < len(names) / 2:
             raise Refusal(
                 f"{self.entry.name}: in {file}, most values of {some(names.filter(suspect))} are "
-                f"outside {self.scale.span}. If such a column is not a rater, list it under keep:."
+                f"outside {self.scale.span}. If such a column is not a rater, list it under `keep`."
             )
 
     def _pool(self, clips: Rows, blocks: list[tuple[Rows, Floats]]) -> Scores:

@@ -38,8 +38,8 @@ def sound_experiment(study: Study, sample: Sample) -> tuple[Experiment, Matrix]:
     else:
         return experiment, rows
     raise Refusal(
-        f"Features cannot be ranked, because {cause}. Check target:, standardize: and the order "
-        "of features:."
+        f"Features cannot be ranked, because {cause}. Check `target`, `standardize` and the order "
+        "of `features`."
     )
 
 

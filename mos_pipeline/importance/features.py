@@ -114,13 +114,13 @@ def _position(table: Table, name: str) -> int:
     if len(found) > 1:
         raise Refusal(
             f"{table.name}: the columns {some(table.columns[at] for at in found)} could each be "
-            f"'{name}'. Spell out the one you mean in the study, under features: or target:."
+            f"'{name}'. Spell out the one you mean in the study, under `features` or `target`."
         )
     if not found:
         near = [column for column in table.columns if _plain(name) in _plain(column)]
         raise Refusal(
             f"{table.name} has no column '{name}'. It has {some(near or table.columns, 30)}. Name "
-            "the columns to use in the study, under features:, target:, content: or clip:."
+            "the columns to use in the study, under `features`, `target`, `content` or `clip`."
         )
     return found[0]
 

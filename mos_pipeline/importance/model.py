@@ -92,7 +92,7 @@ class Model:
         except RUNTIME_ERRORS as error:
             raise Refusal(
                 f"{self.name} fails on the columns {some(self.columns, 12)}: {error} Check "
-                "features: and inputs: against the model."
+                "`features` and `inputs` against the model."
             ) from None
         if (
             not isinstance(scores, np.ndarray)
@@ -101,7 +101,7 @@ class Model:
         ):
             raise Refusal(
                 f"{self.name}: the output '{self._output}' has shape {np.shape(scores)} for {rows} "
-                "rows, not one number a row. Name the score's output with output:."
+                "rows, not one number a row. Name the score's output with `output`."
             )
         return scores.reshape(rows).astype(np.float64)
 
@@ -112,7 +112,7 @@ class Model:
         for name in stated.keys() - nodes.keys():
             raise Refusal(
                 f"{self.name} has no input '{name}'.{did_you_mean(name, nodes)} Its inputs are "
-                f"{some(nodes, 12)}; correct inputs:."
+                f"{some(nodes, 12)}; correct `inputs`."
             )
         open_ = [node for name, node in nodes.items() if name not in stated]
         parts = dict(stated)
@@ -148,7 +148,7 @@ class Model:
             raise Refusal(
                 f"{self.name}: the input '{node.name}' is a {node.type} of shape {node.shape}, but "
                 f"the study gives it {len(parts)} numbers a row ({some(parts, 12)}). Correct "
-                "features: or inputs:."
+                "`features` or `inputs`."
             )
         known = width == len(parts) and node.shape
         return _Feed(

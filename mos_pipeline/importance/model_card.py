@@ -50,7 +50,7 @@ def read_card(model: Source, stated_features: list[str] | None, inputs: Inputs) 
     if not len(order) == len(keys.mean) == len(keys.std):
         raise Refusal(
             f"{name} has {len(keys.mean)} means and {len(keys.std)} deviations, for "
-            f"{len(order)} features. List every feature that the model takes under features:."
+            f"{len(order)} features. List every feature that the model takes under `features`."
         )
     scaling = zip(order, keys.mean, keys.std, strict=True)
     return Card(name, features, {feature: (mean, std or 1.0) for feature, mean, std in scaling})

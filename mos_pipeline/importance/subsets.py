@@ -33,7 +33,7 @@ def compare_subsets(study: Study, sample: Sample, outcome: Outcome) -> pd.DataFr
     rows, target = sample.rows[:MAX_ROWS].astype(np.float64), sample.target[:MAX_ROWS]
     if np.ptp(target) == 0:
         raise Refusal(
-            f"Nothing can be fitted, because '{study.target}' is constant. Check target:."
+            f"Nothing can be fitted, because '{study.target}' is constant. Check `target`."
         )
     bootstrap = Bootstrap(sample.clusters[:MAX_ROWS], study.seed)
 

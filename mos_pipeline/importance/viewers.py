@@ -33,7 +33,7 @@ def join_viewers(frames: Frames, corpus: UnifiedCorpus, scratch: Path, outcome: 
     if not len(matched):
         raise Refusal(
             f"None of the table's clips ({some(unmatched)}) is in the unified corpus. Name the "
-            "column that holds the corpus's src with clip:."
+            "column that holds the corpus's src with `clip`."
         )
     outcome.counters |= {
         "clips_in": len(names),

@@ -88,7 +88,7 @@ def decoding(name: str) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise Refusal(
-            f"{name} is not in the encoding stated: {error}. Correct encoding:."
+            f"{name} is not in the encoding stated: {error}. Correct `encoding`."
         ) from None
 
 

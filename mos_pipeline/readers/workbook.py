@@ -65,7 +65,7 @@ def _candidates(name: str, workbook: CalamineWorkbook, stated: str | None) -> li
     if found := [sheet for sheet in names if sheet.strip().casefold() == stated.strip().casefold()]:
         return found[:1]
     raise Refusal(
-        f"{name} has no sheet '{stated}'.{did_you_mean(stated, names)} Set sheet: to one of "
+        f"{name} has no sheet '{stated}'.{did_you_mean(stated, names)} Set `sheet` to one of "
         f"{some(names, 20)}."
     )
 

@@ -1,20 +1,21 @@
 """The audit in a few lines of plain text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from mos_pipeline.base.outcome import Outcome, Records
 
 _WARNINGS_SHOWN = 8
 
 
-def cell(value: object) -> str:
-    """A value as tables show it."""
+def cell(value: object, column: Iterable[object] = ()) -> str:
+    """A value as tables show it, with as many decimals as suit its column."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):
         return f"{value:,}"
     if isinstance(value, float):
-        return f"{value:.4f}" if abs(value) < 10 else f"{value:,.2f}"
+        largest = max(abs(other) for other in (value, *column) if isinstance(other, float))
+        return f"{value:,.{4 if largest < 1.5 else 2}f}"
     return "" if value is None else str(value)
 
 

@@ -12,7 +12,7 @@ from mos_pipeline.base.outcome import Records
 
 _COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#ca8a04", "#0891b2", "#db2777", "#65a30d")
 _INK = "#1f2937"
-MAX_SERIES = len(_COLOURS)
+_MAX_SERIES = len(_COLOURS)
 _MAX_BARS = 30
 _AXIS = list(range(0, 101, 10))
 
@@ -32,21 +32,26 @@ def histogram(counts: Sequence[int]) -> str:
 
 
 def distributions(histograms: Mapping[str, Sequence[int]]) -> str:
-    """The largest corpora on one axis, each as shares of its own clips."""
+    """The histograms of the largest corpora, one under another on a shared axis."""
+    largest = sorted(histograms, key=lambda name: -sum(histograms[name]))[:_MAX_BARS]
+    names = [name for name in histograms if name in largest and any(histograms[name])]
+    floors = {name: len(names) - place for place, name in enumerate(names, 1)}
     chart = _chart(
         pygal.XY,
+        height=80 + 44 * len(names),
         x_title="Score on 0-100",
-        y_title="% of the corpus",
         x_labels=_AXIS,
-        show_legend=True,
+        y_labels=[{"label": _label(name), "value": floor + 0.3} for name, floor in floors.items()],
+        range=(0, len(names)),
+        fill=True,
         show_dots=False,
+        show_x_guides=True,
     )
-    largest = sorted(histograms, key=lambda name: -sum(histograms[name]))[:MAX_SERIES]
-    for name, counts in histograms.items():
-        if name in largest and (total := sum(counts)):
-            step = 100 / len(counts)
-            shares = [((at + 0.5) * step, 100 * count / total) for at, count in enumerate(counts)]
-            chart.add(_label(name), shares)
+    for name, floor in floors.items():
+        counts, step = histograms[name], 100 / len(histograms[name])
+        tops = [floor + 0.85 * count / max(counts) for count in counts]
+        outline = [((at + side) * step, top) for at, top in enumerate(tops) for side in (0, 1)]
+        chart.add("", [(0, floor), *outline, (100, floor), (0, floor)])
     return _svg(chart)
 
 
@@ -84,8 +89,10 @@ def calibration(
         y_title="Mean score before calibration",
         x_labels=_AXIS,
         show_legend=True,
+        legend_at_bottom=True,
+        legend_at_bottom_columns=5,
     )
-    for name, means in list(points.items())[:MAX_SERIES]:
+    for name, means in list(points.items())[:_MAX_SERIES]:
         chart.add(_label(name), [tuple(mean) for mean in means], stroke=False, dots_size=4)
     chart.add("common curve", [tuple(point) for point in curve], show_dots=False)
     return _svg(chart)
@@ -128,7 +135,7 @@ def _chart(kind: Any, colours: Sequence[str] = _COLOURS, **settings: object) -> 
         stroke_width=2,
         colors=colours,
     )
-    defaults = {"width": 760, "height": 300, "show_legend": False, "max_scale": 8}
+    defaults = {"width": 900, "height": 300, "show_legend": False, "max_scale": 8}
     return kind(
         style=style,
         js=[],

@@ -37,11 +37,12 @@ def test_materialize_in_the_browser_shows_the_counters_and_a_new_corpus_is_not_l
         page = browser.new_page(viewport={"width": 1500, "height": 1000})
         page.set_default_timeout(90_000)
         page.route(lambda url: "127.0.0.1" not in url, lambda route: route.abort())
-        page.add_locator_handler(page.get_by_role("button", name="Skip"), lambda skip: skip.click())
 
         def materialize_all(count):
             page.goto(f"http://127.0.0.1:{port}/asset-groups")
+            page.get_by_text("shards", exact=True).last.wait_for()
             page.get_by_role("button", name="Materialize all").click()
+            page.get_by_text("Launched run").wait_for()
             return wait_for(lambda: finished(instance, count))[-1]
 
         assert materialize_all(1).is_success
