@@ -30,7 +30,7 @@ def coverage(contents: int, trials: int) -> np.ndarray:
         experiment = Experiment(lambda rows: rows @ WEIGHTS, rows, rows @ WEIGHTS + NOISE * noise)
         shuffles = [Shuffle([column]) for column in range(3)]
         effects = experiment.effects(shuffles, 5, Bootstrap(content, trial))
-        low, high = np.transpose([effect.interval for effect in effects])
+        low, high = np.transpose(effects.intervals)
         covered.append((low <= truth) & (truth <= high))
     return np.mean(covered, axis=0)
 

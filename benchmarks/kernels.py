@@ -37,6 +37,7 @@ def race(case: str, ours: Callable, *peers: Callable, rounds: int = 7) -> None:
     times, results = [[] for _ in range(len(peers) + 1)], {}
     for _ in range(rounds):
         for index, contender in enumerate((ours, *peers)):
+            time.sleep(0.1)  # ONNX Runtime's threads spin for a while after a run
             start = time.perf_counter()
             results[index] = contender()
             times[index].append(time.perf_counter() - start)

@@ -1,5 +1,8 @@
 """What Dagster loads: the assets that the manifest in `MOS_PIPELINE_DATA` describes."""
 
-from mos_pipeline.orchestration import build_definitions
+from mos_pipeline.base.loading import permanent_objects
 
-defs = build_definitions()
+with permanent_objects():
+    from mos_pipeline.orchestration import build_definitions
+
+    defs = build_definitions()

@@ -19,10 +19,13 @@ def weighted_counts(groups: Codes, weights: NDArray[Any] | None, size: int) -> F
 
 
 def sums(x: Floats, y: Floats, groups: Codes | None = None, size: int = 0) -> Floats:
-    """The count and the sums of x, y, xx, yy and xy; in one row per group if there are groups."""
+    """The count and the sums of x, y, xx, yy and xy: for each group, or for each row of x."""
     if groups is None:
-        products = [np.einsum("i,i", a, b) for a, b in ((x, x), (y, y), (x, y))]
-        return np.array([len(x), x.sum(), y.sum(), *products])
+        totals = np.empty((*x.shape[:-1], 6))
+        totals[..., 0], totals[..., 1], totals[..., 2] = len(y), x.sum(axis=-1), y.sum()
+        for place, (one, other) in enumerate([(x, x), (y, y), (x, y)], 3):
+            totals[..., place] = np.einsum("...i,...i", one, other)
+        return totals
     terms = (None, x, y, x * x, y * y, x * y)
     return np.stack([weighted_counts(groups, term, size) for term in terms], axis=-1)
 

@@ -1,5 +1,7 @@
 """Making sure that the model fits the data, since a ranking of nonsense looks like any other."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from mos_pipeline.base.errors import Refusal, some
@@ -51,7 +53,7 @@ def _standardized(sample: Sample, rows: Matrix) -> Matrix:
 
 def _refuse_unscaled(sample: Sample, experiment: Experiment) -> None:
     few = slice(CHUNK_ROWS)
-    scaled = sample.model.predict(_standardized(sample, sample.rows[few]))
+    scaled = sample.model.predict(_standardized(sample, sample.rows[few])).astype(np.float64)
     before, after = (
         rmse(sums(scores, sample.target[few])) for scores in (experiment.prediction[few], scaled)
     )
@@ -71,25 +73,12 @@ def warnings(study: Study, sample: Sample, experiment: Experiment, rows: Matrix)
             f"deviation of {sample.target.std():.1f}. PLCC ({experiment.plcc:.3f}) is blind to "
             "bias and gain; check that the target is what the model was trained to predict."
         )
-    few = sample.rows[:CHUNK_ROWS].astype(np.float64)
-    flat = np.flatnonzero(np.ptp(few, axis=0) == 0)
+    flat = np.flatnonzero(np.ptp(sample.rows[:100], axis=0) == 0)
     if constant := [columns[at] for at in flat if np.ptp(sample.rows[:, at]) == 0]:
         found.append(
             f"This data cannot tell the importance of constant features: {some(constant)}."
         )
-
-    far = []
-    for name, mean, std in zip(columns, few.mean(axis=0), few.std(axis=0), strict=True):
-        if name in sample.card.scaling and study.diagnostics:
-            seen_mean, seen_std = sample.card.scaling[name]
-            if (
-                abs(mean - seen_mean) > _FAR_MEAN * seen_std
-                or not 1 / _FAR_SPREAD <= std / seen_std <= _FAR_SPREAD
-            ):
-                far.append(
-                    f"{name} ({mean:.3g} ± {std:.2g} here, {seen_mean:.3g} ± {seen_std:.2g} there)"
-                )
-    if far:
+    if study.diagnostics and (far := list(_far_from_training(sample))):
         found.append(
             f"The data lies far from the mean and std in {sample.card.name}, and the ranking "
             f"depends on the data: {some(far, 6)}."
@@ -101,3 +90,13 @@ def warnings(study: Study, sample: Sample, experiment: Experiment, rows: Matrix)
             f"with dynamic quantisation. It was run on up to {CHUNK_ROWS:,} rows at a time."
         )
     return found
+
+
+def _far_from_training(sample: Sample) -> Iterator[str]:
+    for name, column in zip(sample.model.columns, sample.rows.T, strict=True):
+        if name in sample.card.scaling:
+            mean, std = column.mean(dtype=np.float64), column.std(dtype=np.float64)
+            seen_mean, seen_std = sample.card.scaling[name]
+            is_as_wide = 1 / _FAR_SPREAD <= std / seen_std <= _FAR_SPREAD
+            if abs(mean - seen_mean) > _FAR_MEAN * seen_std or not is_as_wide:
+                yield f"{name} ({mean:.3g} ± {std:.2g} against {seen_mean:.3g} ± {seen_std:.2g})"

@@ -61,7 +61,7 @@ class Model:
         ]
         self._batch = 1 if self._unbatched else min(fixed, default=None)
 
-    def predict(self, rows: Matrix) -> NDArray[np.float64]:
+    def predict(self, rows: Matrix) -> NDArray[np.number]:
         feeds = {feed.name: self._tensor(feed, rows) for feed in self._feeds}
         if self._batch is None:
             return self._run(feeds, len(rows))
@@ -86,7 +86,7 @@ class Model:
             rows = np.column_stack(parts)
         return np.ascontiguousarray(rows, feed.dtype).reshape(len(rows), *feed.shape)
 
-    def _run(self, feeds: dict[str, NDArray[Any]], rows: int) -> NDArray[np.float64]:
+    def _run(self, feeds: dict[str, NDArray[Any]], rows: int) -> NDArray[np.number]:
         try:
             [scores] = self._session.run([self._output], feeds)
         except RUNTIME_ERRORS as error:
@@ -103,7 +103,7 @@ class Model:
                 f"{self.name}: the output '{self._output}' has shape {np.shape(scores)} for {rows} "
                 "rows, not one number a row. Name the score's output with `output`."
             )
-        return scores.reshape(rows).astype(np.float64)
+        return scores.reshape(rows)
 
     def _plan_feeds(
         self, features: Sequence[str] | None, stated: Mapping[str, Sequence[str | float]]

@@ -11,7 +11,7 @@ from mos_pipeline.base.parallel import ordered_map, with_progress
 from mos_pipeline.base.statistics import Bootstrap, Codes, Floats, plcc, rmse, sums
 
 Matrix = NDArray[np.floating]
-Predict = Callable[[Matrix], Floats]
+Predict = Callable[[Matrix], NDArray[np.number]]
 
 # Small enough for a model's layers to stay in the processor's cache.
 CHUNK_ROWS = 16_384
@@ -27,102 +27,97 @@ class Shuffle:
 
 
 @dataclass(frozen=True)
-class Effect:
-    """What a shuffle did, with one value for each repeat."""
+class Effects:
+    """What each shuffle did, in a row per shuffle and a column per repeat."""
 
-    plcc: Floats
-    rmse: Floats
-    interval: tuple[float, float]  # of the drop in PLCC; NaN without a bootstrap
+    drops: Floats  # in PLCC
+    rmse_increases: Floats
+    intervals: list[tuple[float, float]]  # of the mean drop; empty without a bootstrap
 
 
 class Experiment:
+    """A model's predictions for some rows, against which shuffles are measured."""
+
     def __init__(self, predict: Predict, rows: Matrix, target: Floats) -> None:
         self._predict, self._rows = predict, rows
         # Sums of squares keep their precision when the values are near zero.
         self._origin = target.mean()
         self._target = target - self._origin
         self._chunks = [slice(at, at + CHUNK_ROWS) for at in range(0, len(rows), CHUNK_ROWS)]
-        scores = list(ordered_map(lambda chunk: predict(rows[chunk]), self._chunks))
-        self.prediction = np.concatenate(scores)
-        # Summed chunk by chunk like the shuffles, so that an unused feature drops by exactly 0.
-        totals = reduce(np.add, map(self._sums, scores, self._chunks))
+        scores = ordered_map(lambda chunk: predict(rows[chunk]), self._chunks)
+        self.prediction = np.concatenate(list(scores), dtype=np.float64)
+        # Summed just as the shuffles are, so that an unused feature drops by exactly 0.
+        centred = self.prediction - self._origin
+        totals = reduce(np.add, (sums(centred[at], self._target[at]) for at in self._chunks))
         self.plcc, self.rmse = float(plcc(totals)), float(rmse(totals))
 
     def effects(
         self, shuffles: Sequence[Shuffle], repeats: int, bootstrap: Bootstrap | None = None
-    ) -> list[Effect]:
+    ) -> Effects:
+        """Raises `FloatingPointError`, with a column, if shuffling it gives a non-finite score."""
+
         def order(repeat: int) -> Codes:
             return np.random.default_rng(_FIRST_SEED + repeat).permutation(len(self._rows))
 
-        def run(task: tuple[int, Codes, slice]) -> tuple[int, Floats, Floats | None]:
+        def run(task: tuple[int, Codes, slice]) -> tuple[int, Floats, Floats]:
             repeat, donors, chunk = task
-            return repeat, *self._shuffle_chunk(shuffles, donors, chunk, bootstrap)
+            scores = self._shuffled_scores(shuffles, donors, chunk)
+            target, paired = self._target[chunk], np.zeros(1)
+            if bootstrap:
+                pairs = bootstrap.blocks[chunk] * bootstrap.size + bootstrap.blocks[donors]
+                paired = np.array([sums(each, target, pairs, bootstrap.size**2) for each in scores])
+            return repeat, sums(scores, target), paired
 
         tasks = (
             (repeat, donors[chunk], chunk)
             for repeat, donors in enumerate(map(order, range(repeats)))
             for chunk in self._chunks
         )
-        totals = np.zeros((len(shuffles), repeats, 6))
-        paired = np.zeros((len(shuffles), bootstrap.size**2 if bootstrap else 0, 6))
-        for repeat, chunk_totals, chunk_paired in with_progress(
-            ordered_map(run, tasks), "chunks shuffled"
-        ):
-            totals[:, repeat] += chunk_totals
-            paired += 0 if chunk_paired is None else chunk_paired
-        intervals = (
-            self._intervals(paired, bootstrap) if bootstrap else [(np.nan, np.nan)] * len(shuffles)
+        totals, paired = np.zeros((len(shuffles), repeats, 6)), np.zeros(1)
+        for repeat, part, by_pair in with_progress(ordered_map(run, tasks), "chunks shuffled"):
+            totals[:, repeat] += part
+            paired = paired + by_pair
+        for broken in np.flatnonzero(~np.isfinite(totals).all(axis=(1, 2))):
+            raise FloatingPointError(shuffles[broken].columns[0])
+        return Effects(
+            # A shuffle that makes the prediction constant leaves no correlation.
+            self.plcc - np.nan_to_num(plcc(totals)),
+            rmse(totals) - self.rmse,
+            self._intervals(paired, bootstrap) if bootstrap else [],
         )
-        # A shuffle that makes the prediction constant leaves no correlation.
-        return [
-            Effect(np.nan_to_num(plcc(each)), rmse(each), interval)
-            for each, interval in zip(totals, intervals, strict=True)
-        ]
 
-    def _shuffle_chunk(
-        self, shuffles: Sequence[Shuffle], donors: Codes, chunk: slice, bootstrap: Bootstrap | None
-    ) -> tuple[Floats, Floats | None]:
-        """The sums for each shuffle; and the same by the blocks of a row and of its donor."""
+    def _shuffled_scores(self, shuffles: Sequence[Shuffle], donors: Codes, chunk: slice) -> Floats:
+        """One chunk's scores under each shuffle. Columns are swapped in place, and back."""
         own, given = self._rows[chunk], self._rows.take(donors, axis=0)
-        rows, totals, paired = own.copy(), [], []
-        for shuffle in shuffles:
-            values = given[:, shuffle.columns]
-            if shuffle.expected is not None:
-                values = values - shuffle.expected[donors] + shuffle.expected[chunk]
-            rows[:, shuffle.columns] = values
-            scores = self._predict(rows)
-            rows[:, shuffle.columns] = own[:, shuffle.columns]
-            if not np.isfinite(scores).all():
-                raise FloatingPointError(shuffle.columns[0])
-            totals.append(self._sums(scores, chunk))
-            if bootstrap:
-                pairs = bootstrap.blocks[chunk] * bootstrap.size + bootstrap.blocks[donors]
-                paired.append(
-                    sums(scores - self._origin, self._target[chunk], pairs, bootstrap.size**2)
-                )
-        return np.array(totals), np.array(paired) if bootstrap else None
-
-    def _sums(self, scores: Floats, chunk: slice) -> Floats:
-        return sums(scores - self._origin, self._target[chunk])
+        rows, scores = own.copy(), np.empty((len(shuffles), len(own)))
+        for index, shuffle in enumerate(shuffles):
+            for place, column in enumerate(shuffle.columns):
+                rows[:, column] = given[:, column]
+                if shuffle.expected is not None:
+                    rows[:, column] += (
+                        shuffle.expected[chunk, place] - shuffle.expected[donors, place]
+                    )
+            scores[index] = self._predict(rows)
+            for column in shuffle.columns:
+                rows[:, column] = own[:, column]
+        scores -= self._origin
+        return scores
 
     def _intervals(self, paired: Floats, bootstrap: Bootstrap) -> list[tuple[float, float]]:
         """A shuffled row mixes two contents, so it is weighted by how often both are drawn.
 
         Weighting by the row's own content alone would hold the donors fixed, and miss their share
-        of the uncertainty.
+        of the uncertainty. `paired` has each shuffle's sums by the row's block and its donor's.
         """
         weights, size = bootstrap.weights, bootstrap.size
-        baseline = plcc(bootstrap.resampled(self.prediction - self._origin, self._target))
         unshuffled = sums(self.prediction - self._origin, self._target, bootstrap.blocks, size)
-        intervals = []
-        for totals in paired:
+        baseline = plcc(weights @ unshuffled)
+
+        def interval(totals: Floats) -> tuple[float, float]:
             by_own = totals.reshape(size, size, 6).sum(axis=1)
+            if np.allclose(by_own / by_own[:, :1], unshuffled / unshuffled[:, :1], 1e-9, 1e-12):
+                return 0.0, 0.0  # the shuffle changed no score
             by_donor = (weights @ totals.reshape(size, size * 6)).reshape(-1, size, 6)
-            shuffled = plcc(np.einsum("rb,rbs->rs", weights, by_donor))
-            has_no_effect = np.allclose(
-                by_own / by_own[:, :1], unshuffled / unshuffled[:, :1], 1e-9, 1e-12
-            )
-            intervals.append(
-                (0.0, 0.0) if has_no_effect else bootstrap.interval(baseline - shuffled)
-            )
-        return intervals
+            return bootstrap.interval(baseline - plcc(np.einsum("rb,rbs->rs", weights, by_donor)))
+
+        return list(map(interval, paired))

@@ -11,13 +11,14 @@ from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.base.statistics import Bootstrap
 from mos_pipeline.importance import baseline
 from mos_pipeline.importance.dependence import STRONG_CORRELATION, Predictor, correlated_groups
-from mos_pipeline.importance.permutation import Effect, Experiment, Shuffle
+from mos_pipeline.importance.permutation import Effects, Experiment, Shuffle
 from mos_pipeline.importance.sample import Sample, draw_sample
 from mos_pipeline.importance.viewers import UnifiedCorpus
 from mos_pipeline.manifest import Study
 from mos_pipeline.store.inputs import Inputs
 
 FEW_CLUSTERS = 10
+Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -48,27 +49,27 @@ def rank_features(study: Study, sample: Sample, outcome: Outcome) -> Importance:
     singles = [[column] for column in range(len(names))]
     if not study.diagnostics:
         effects = experiment.effects([Shuffle(columns) for columns in singles], study.repeats)
-        return Importance(_ranked(_plain_table(names, experiment, effects)), None, outcome)
+        return Importance(_ranked(_plain_columns(names, experiment, effects)), None, outcome)
 
     groups = _groups(study, sample, outcome)
     sets = [*singles, *groups.values()]
     bootstrap = Bootstrap(sample.clusters, study.seed)
     effects = experiment.effects([Shuffle(columns) for columns in sets], study.repeats, bootstrap)
     conditional = list(map(Shuffle, sets, Predictor(rows).expected(sets)))
-    table = _plain_table([*names, *groups], experiment, effects)
-    table["drop_low"] = np.minimum([effect.interval[0] for effect in effects], table["drop"])
-    table["drop_high"] = np.maximum([effect.interval[1] for effect in effects], table["drop"])
-    table["rmse_increase"] = [np.mean(effect.rmse - experiment.rmse) for effect in effects]
-    table["conditional_drop"] = [
-        np.mean(experiment.plcc - effect.plcc)
-        for effect in experiment.effects(conditional, study.repeats)
-    ]
+    table = _plain_columns([*names, *groups], experiment, effects)
+    low, high = np.transpose(effects.intervals)
+    table |= {
+        "drop_low": np.minimum(low, table["drop"]),
+        "drop_high": np.maximum(high, table["drop"]),
+        "rmse_increase": effects.rmse_increases.mean(axis=1),
+        "conditional_drop": experiment.effects(conditional, study.repeats).drops.mean(axis=1),
+    }
     outcome.facts["intervals"] = f"95% bootstrap over {bootstrap.clusters:,} {sample.cluster_name}"
     if bootstrap.clusters < FEW_CLUSTERS:
         outcome.warnings.append(
             f"With only {bootstrap.clusters} {sample.cluster_name}, the intervals are rough."
         )
-    return Importance(_ranked(table[: len(names)]), _ranked(table[len(names) :]), outcome)
+    return Importance(_ranked(table, end=len(names)), _ranked(table, len(names)), outcome)
 
 
 def _groups(study: Study, sample: Sample, outcome: Outcome) -> Mapping[str, list[int]]:
@@ -85,22 +86,18 @@ def _groups(study: Study, sample: Sample, outcome: Outcome) -> Mapping[str, list
     return groups
 
 
-def _plain_table(
-    names: Sequence[str], experiment: Experiment, effects: Sequence[Effect]
-) -> pd.DataFrame:
-    drops = experiment.plcc - np.array([effect.plcc for effect in effects])
-    return pd.DataFrame(
-        {
-            "feature": names,
-            "baseline_plcc": experiment.plcc,
-            "permuted_plcc": experiment.plcc - drops.mean(axis=1),
-            "drop": drops.mean(axis=1),
-            "drop_std": drops.std(axis=1),
-        }
-    )
+def _plain_columns(names: Sequence[str], experiment: Experiment, effects: Effects) -> Columns:
+    drops = effects.drops.mean(axis=1)
+    return {
+        "feature": np.array(names),
+        "baseline_plcc": np.full(len(names), experiment.plcc),
+        "permuted_plcc": experiment.plcc - drops,
+        "drop": drops,
+        "drop_std": effects.drops.std(axis=1),
+    }
 
 
-def _ranked(table: pd.DataFrame) -> pd.DataFrame:
-    ranked = table.sort_values("drop", ascending=False, kind="stable", ignore_index=True)
-    ranked.insert(0, "rank", np.arange(1, len(ranked) + 1))
-    return ranked
+def _ranked(table: Columns, start: int = 0, end: int | None = None) -> pd.DataFrame:
+    order = start + np.argsort(-table["drop"][start:end], kind="stable")
+    columns = {name: column[order] for name, column in table.items()}
+    return pd.DataFrame({"rank": np.arange(1, len(order) + 1), **columns})

@@ -1,4 +1,4 @@
-"""Any step as a Dagster asset with its two checks."""
+"""Any step as a Dagster asset with its checks."""
 
 import logging
 import os
@@ -43,15 +43,7 @@ def step_asset(step: Step, folders: Folders) -> dg.AssetsDefinition:
         group_name=step.group,
         description=step.description,
         deps=step.deps,
-        check_specs=[
-            dg.AssetCheckSpec(
-                step.check,
-                asset=step.name,
-                blocking=True,
-                description="Checked before anything is published.",
-            ),
-            dg.AssetCheckSpec(NO_WARNINGS, asset=step.name, description="Nothing needs a look."),
-        ],
+        check_specs=_check_specs(step.name, step.check) if step.check else [],
     )
     def asset(context: dg.AssetExecutionContext, build: Build) -> Events:
         _show_tracebacks()
@@ -59,30 +51,38 @@ def step_asset(step: Step, folders: Folders) -> dg.AssetsDefinition:
             with _logging_to(context.log):
                 built = _run_as_now_written(step, folders, force=build.is_forced)
         except Refusal as refusal:
-            cause = dg.MetadataValue.md(markdown_text(refusal))
-            yield dg.AssetCheckResult(
-                check_name=step.check, passed=False, metadata={"cause": cause}
-            )
+            if step.check:
+                yield _verdict(step.check, [str(refusal)], dg.AssetCheckSeverity.ERROR)
             closing_words.refused(step.name, refusal)
             raise _failure(refusal) from None
         closing_words.built(step.name, built, folders)
-        warnings = built.receipt.outcome.warnings
-        listed = dg.MetadataValue.md("".join(f"- {markdown_text(text)}\n" for text in warnings))
+        warned = _verdict(NO_WARNINGS, built.receipt.outcome.warnings, dg.AssetCheckSeverity.WARN)
         yield dg.MaterializeResult(
             metadata=metadata_of(built, folders),
             data_version=dg.DataVersion(built.receipt.version),
-            check_results=[
-                dg.AssetCheckResult(check_name=step.check, passed=True),
-                dg.AssetCheckResult(
-                    check_name=NO_WARNINGS,
-                    passed=not warnings,
-                    severity=dg.AssetCheckSeverity.WARN,
-                    metadata={"warnings": listed} if warnings else {},
-                ),
-            ],
+            check_results=[_verdict(step.check, [], dg.AssetCheckSeverity.ERROR), warned]
+            if step.check
+            else [],
         )
 
     return asset
+
+
+def _check_specs(asset: str, check: str) -> list[dg.AssetCheckSpec]:
+    return [
+        dg.AssetCheckSpec(check, asset=asset, blocking=True, description="Run before publishing."),
+        dg.AssetCheckSpec(NO_WARNINGS, asset=asset, description="Nothing needs a look."),
+    ]
+
+
+def _verdict(
+    check: str, findings: list[str], severity: dg.AssetCheckSeverity
+) -> dg.AssetCheckResult:
+    listed = "".join(f"- {markdown_text(text)}\n" for text in findings)
+    metadata = {"findings": dg.MetadataValue.md(listed)} if findings else {}
+    return dg.AssetCheckResult(
+        check_name=check, passed=not findings, severity=severity, metadata=metadata
+    )
 
 
 def refusing_asset(refusal: Refusal) -> dg.AssetsDefinition:

@@ -13,6 +13,7 @@ from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.parallel import ordered_map
 from mos_pipeline.base.text import encoding_of
 from mos_pipeline.readers import streams
+from mos_pipeline.readers.cells import mask
 from mos_pipeline.readers.grid import SAMPLE_ROWS, Grid, Layout, find_layout, grid_table, sample_of
 from mos_pipeline.readers.table import BLOCK_BYTES, Options, Table, Unreadable
 from mos_pipeline.store.sources import Source
@@ -71,11 +72,18 @@ def _chunks(stream: io.TextIOWrapper, name: str) -> Iterator[tuple[int, pa.Array
 
 
 def _split(first: int, lines: pa.Array, delimiter: str) -> Grid:
+    """Cut at every delimiter, unless a quote shows that some are inside cells."""
     if delimiter == " ":
         lines = pc.utf8_trim_whitespace(pc.replace_substring(lines, "\t", " "))
-    if delimiter == " " or pc.any(pc.match_substring(lines, '"')).as_py():
         return _split_quoted(first, lines.to_pylist(), delimiter)
-    return Grid(np.arange(first, first + len(lines)), pc.split_pattern(lines, delimiter))
+    rows = pc.split_pattern(lines, delimiter)
+    quotes = pc.count_substring(rows.values, '"').to_numpy()
+    if quotes.any():
+        is_wrapped = mask(pc.starts_with(rows.values, '"')) & mask(pc.ends_with(rows.values, '"'))
+        if (quotes != 2 * is_wrapped).any():
+            return _split_quoted(first, lines.to_pylist(), delimiter)
+        rows = pa.ListArray.from_arrays(rows.offsets, pc.utf8_trim(rows.values, '"'))
+    return Grid(np.arange(first, first + len(lines)), rows)
 
 
 def _split_quoted(first: int, lines: list[str], delimiter: str) -> Grid:

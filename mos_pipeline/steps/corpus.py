@@ -60,7 +60,6 @@ def steps(manifest: Manifest) -> list[Step]:
         "corpus",
         "Each row that lost to a duplicate, beside its winner and the rule that decided.",
         _dedup_report,
-        check="decisions_are_readable",
         deps=(UNIFIED,),
     )
     return [*shards, unified, report] if shards else []

@@ -48,4 +48,4 @@ def _report(manifest: Manifest, deps: tuple[str, ...]) -> Step:
 
     description = "One self-contained page for people: warnings, audit, drops, splits, importance."
     entries = [*manifest.corpora, *manifest.studies]
-    return Step(REPORT, "report", description, compute, "report_is_written", entries, deps)
+    return Step(REPORT, "report", description, compute, settings=entries, deps=deps)

@@ -55,7 +55,7 @@ class Step:
     group: str
     description: str
     compute: Callable[["Work"], Outcome]
-    check: str  # names what holds when the step does not refuse
+    check: str | None = None  # what holds when the step does not refuse, if it judges anything
     settings: object = None  # whatever in the manifest shapes the result, as JSON values
     deps: tuple[str, ...] = ()
 
