@@ -1,14 +1,14 @@
 # The sample. Its labels, votes and comparisons are synthetic: never use them as quality data.
 # Its features are real libvmaf measurements, and the model was trained on them.
 corpora:
-  konvid-1k: {path: sample/konvid-1k.jsonl}
-  konvid-150k: {path: sample/konvid-150k.jsonl}
-  lsvq: {path: sample/lsvq.jsonl, exclude: sample/broken_clips.txt}
-  youtube-ugc: {path: sample/youtube-ugc.jsonl}
-  waterloo-ivc-4k: {path: sample/waterloo-ivc-4k.jsonl}
-  netflix-public: {path: sample/netflix-public.jsonl}
-  panel: {path: sample/votes.csv, kind: votes, method: p910, scale: {min: 1, max: 5}}
-  duels: {path: sample/pairs.csv, kind: pairs, anchors: sample/anchors.csv}
+  konvid-1k: {path: sample/konvid-1k.jsonl, citation: synthetic}
+  konvid-150k: {path: sample/konvid-150k.jsonl, citation: synthetic}
+  lsvq: {path: sample/lsvq.jsonl, exclude: sample/broken_clips.txt, citation: synthetic}
+  youtube-ugc: {path: sample/youtube-ugc.jsonl, citation: synthetic}
+  waterloo-ivc-4k: {path: sample/waterloo-ivc-4k.jsonl, citation: synthetic}
+  netflix-public: {path: sample/netflix-public.jsonl, citation: synthetic}
+  panel: {path: sample/votes.csv, kind: votes, method: p910, scale: {min: 1, max: 5}, citation: synthetic}
+  duels: {path: sample/pairs.csv, kind: pairs, anchors: sample/anchors.csv, citation: synthetic}
 studies:
   regressor:
     model: sample/regressor.onnx

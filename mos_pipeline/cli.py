@@ -14,6 +14,9 @@ directory_type = "project"
 
 [project]
 root_module = "mos_pipeline"
+
+[cli.telemetry]
+enabled = false
 """
 
 

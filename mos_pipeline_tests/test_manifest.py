@@ -21,6 +21,7 @@ def load(project, content):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("0.01", "1e-2"),
         CLEAN.replace("a.csv", "[a.csv]"),
+        CLEAN + "    kind: MOS\n",
         "---\n# note\n" + CLEAN.rstrip(),
     ],
 )

@@ -1,6 +1,7 @@
 """DuckDB, set up to stay offline and within a memory budget."""
 
 import glob
+import os
 import threading
 from collections.abc import Iterable
 from functools import cache
@@ -14,7 +15,8 @@ from mos_pipeline.base.parallel import WORKERS
 Connection = duckdb.DuckDBPyConnection
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_MEGABYTES_PER_THREAD = 192
+MEMORY_SETTING = "MOS_PIPELINE_MEMORY"
+_DEFAULT_MEMORY = f"{192 * max(WORKERS, 2)}MB"
 _RESULT_ROWS = 8192  # larger pieces would each be mapped afresh by the allocator
 _connecting = threading.Lock()
 
@@ -25,7 +27,7 @@ def connect(scratch: Path) -> Connection:
         config={
             **_OFFLINE,
             "threads": WORKERS,
-            "memory_limit": f"{_MEGABYTES_PER_THREAD * max(WORKERS, 2)}MB",
+            "memory_limit": os.environ.get(MEMORY_SETTING) or _DEFAULT_MEMORY,
             "temp_directory": str(scratch / "spill"),
         }
     )

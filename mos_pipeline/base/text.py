@@ -7,20 +7,22 @@ import charset_normalizer
 
 from mos_pipeline.base.errors import Refusal
 
+# Strictest first. Ranked by language instead, Chinese names in UTF-8 pass for Windows-1252.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 VIDEO_SUFFIX = r"(?i)\.(mp4|m4v|mkv|webm|mov|avi|yuv|y4m|ts|mpe?g|flv|wmv|ivf|h?26[456]|hevc)$"
 
 
 def encoding_of(data: bytes, name: str) -> str:
     """Which of the encodings that editors and spreadsheets write these bytes are in."""
-    match = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
-    ).best()
-    if match is None:
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
+    )
+    if not matches:
         raise Refusal(
             f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8, or name its "
             "encoding in the manifest entry, as in encoding: shift_jis."
         )
-    return match.encoding
+    return min((match.encoding for match in matches), key=_ENCODINGS.index)
 
 
 def normalised(header: str) -> str:

@@ -48,10 +48,16 @@ class Entry:
     def tables(self, binder: Binder) -> Iterator[tuple[Table, Binding]]:
         for source in self.sources:
             table = binder.open(source)
+            table.find_late_columns()
             yield table, self.bind(binder, table)
 
     def bind(self, binder: Binder, table: Table) -> Binding:
-        binding = self.bindings[table.name] = binder.bind(table)
+        try:
+            binding = binder.bind(table)
+        except Refusal:
+            table.find_late_columns()
+            binding = binder.bind(table)
+        self.bindings[table.name] = binding
         if table.sheet:
             self.outcome.facts["sheet"] = table.sheet
         return binding

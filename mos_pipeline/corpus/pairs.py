@@ -67,6 +67,9 @@ class Pairs:
         ):
             rows.drop(faulty, COMPARISONS + MALFORMED, cause, values)
 
+        if "count" in rows.fields:
+            rows.note(~cells.present(rows["count"]), "no count, taken as 1", winner)
+
         twice = np.flatnonzero(rows.alive).repeat(2)
         names = pa.concat_arrays([a, b]).take(twice + np.resize([0, len(rows)], len(twice)))
         named = Rows(rows.files.take(twice), rows.lines[twice], {})

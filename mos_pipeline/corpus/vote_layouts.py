@@ -60,8 +60,6 @@ def _rater_columns(entry: Entry, table: Table, binding: Binding) -> list[int]:
             f"{entry.name}: {table.name} has raters, but no column that looks like the vote. Name "
             "it, as in columns: {mos: HEADER}."
         )
-    for _ in () if table.is_grid else table.blocks(binding.wanted):
-        pass  # a rater's key may first appear on the last line
     taken = set(binding.wanted)
     others = [
         at

@@ -84,6 +84,9 @@ def _blocks(
 
     for source, clip in zip(sources, _clip_names(sources), strict=True):
         table = open_table(source, Options(judge, encoding=study.encoding))
+        table.find_late_columns()
+        if not table.columns:
+            raise Refusal(f"{table.name} has no readable rows. Write it again, or remove it.")
         positions = {name: _position(table, name) for name in numeric}
         # Labels cost as much to read as the numbers, and the plain method has no use for them.
         if study.diagnostics or study.subsets or study.target == "mos":

@@ -15,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from mos_pipeline.base.text import normalised
+
 
 def identifier(name: str) -> str:
     """An entry's name in the letters that asset and step names allow."""
@@ -60,6 +62,7 @@ def _require_file_names(section: str, names: Iterable[str]) -> None:
             raise ValueError(f"{section}: '{twin}' and '{name}' would share an asset; rename one")
 
 
+Keyword = BeforeValidator(lambda word: normalised(word) if isinstance(word, str) else word)
 Text = Annotated[str, Field(min_length=1)]
 Paths = Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1)]
 Names = Annotated[list[Text], BeforeValidator(_as_list), AfterValidator(_distinct)]
@@ -131,7 +134,7 @@ class Columns(Section):
 
 class Corpus(Section):
     path: Paths
-    kind: Literal["mos", "votes", "pairs"] = "mos"
+    kind: Annotated[Literal["mos", "votes", "pairs"], Keyword] = "mos"
     scale: StatedScale | None = None
     columns: Columns = Columns()
     sheet: Annotated[str, BeforeValidator(str)] | None = None
@@ -142,7 +145,7 @@ class Corpus(Section):
     test_list: Paths | None = None
     optional: bool = False
     max_dropped: float = Field(default=0.2, ge=0, le=1)
-    method: Literal["mean", "bt500", "p910"] | None = None
+    method: Annotated[Literal["mean", "bt500", "p910"], Keyword] | None = None
     anchors: Paths | None = None
     citation: Text | None = None
 
@@ -194,7 +197,7 @@ class Splits(Section):
 
 
 class Calibration(Section):
-    via: Literal["vmaf"]
+    via: Annotated[Literal["vmaf"], Keyword]
 
 
 class Schedule(Section):

@@ -35,7 +35,8 @@ def numbers(cells: pa.Array) -> Floats:
 
 
 def _typed_numbers(cells: pa.Array) -> pa.Array:
-    cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
+    if not pc.all(pc.string_is_ascii(cells)).as_py():
+        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
     if mask(pc.match_substring(cells, ",")).any():
         # With both marks, as in 1,234.5 or 1.234,5, the last one is the decimal mark.
         cells = pc.replace_substring_regex(cells, r"^([+-]?\d{1,3})[.,](\d{3}[.,]\d+)$", r"\1\2")

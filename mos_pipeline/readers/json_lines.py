@@ -1,6 +1,7 @@
 """JSON Lines, judged line by line and parsed by the query engine."""
 
 import codecs
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
 
@@ -41,7 +42,10 @@ def open_json_lines(source: Source, encoding: str) -> Table:
             del columns[limits.COLUMNS :]
             yield block
 
-    return Table(source.name, columns, blocks)
+    def find_late_columns() -> None:
+        deque(blocks([0]) if columns else (), maxlen=0)
+
+    return Table(source.name, columns, blocks, find_late_columns)
 
 
 def _chunks(source: Source, encoding: str, size: int) -> Iterator[_Chunk]:
@@ -51,6 +55,8 @@ def _chunks(source: Source, encoding: str, size: int) -> Iterator[_Chunk]:
         if not encoding.startswith("utf-8"):
             stream = codecs.EncodedFile(raw, "utf-8", encoding)
         while data := stream.read(size) + stream.readline(limits.LINE_BYTES + 1):
+            if b"\n" not in data and len(data) <= size + limits.LINE_BYTES:  # a classic Mac file
+                data = data.replace(b"\r", b"\n")
             ends = np.flatnonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n")) + 1
             edges = np.r_[0, ends, len(data)].astype(np.int32)
             if (lengths := np.diff(edges)).max() > limits.LINE_BYTES:

@@ -31,6 +31,7 @@ class Table:
     name: str
     columns: list[str]  # grows while JSON Lines are read, if a key first appears late
     blocks: Callable[[Sequence[int]], Iterator[Block]] = field(repr=False)
+    find_late_columns: Callable[[], None] = field(default=lambda: None, repr=False)
     is_grid: bool = False  # a text table or sheet, as opposed to records written by a program
     has_header: bool = True
     sheet: str | None = None

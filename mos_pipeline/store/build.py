@@ -11,6 +11,7 @@ from typing import Self
 
 import duckdb
 
+from mos_pipeline.base.engine import MEMORY_SETTING
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.base.parallel import log, ordered_map
@@ -133,6 +134,11 @@ def build(step: Step, folders: Folders, *, force: bool = False) -> Built:
         raise Refusal(
             f"{step.name} could not read or write a file: {error}. Check the permissions, and "
             f"the free space in {folders.out} (set by MOS_PIPELINE_OUT)."
+        ) from None
+    except duckdb.OutOfMemoryException:
+        raise Refusal(
+            f"{step.name} needs more memory than the query engine may use. Raise "
+            f"{MEMORY_SETTING}, as in {MEMORY_SETTING}=4GB."
         ) from None
     raise Refusal(f"{changing} keeps changing while it is read. Run again once it is complete.")
 

@@ -14,6 +14,7 @@ NAN = np.nan
     [
         (cells.numbers, {"3,5": 3.5, "+3": 3, ".5": 0.5, "1,234.5": 1234.5, "1.234,5": 1234.5}),
         (cells.numbers, {"1e999": NAN, "true": NAN, "4/5": NAN, "1,2,3": NAN, "0x10": NAN}),
+        (cells.numbers, {"\uff13.\uff15": 3.5, "\N{MINUS SIGN}2": -2}),
         (cells.counts, {"50.0": 50, "1,920": 1920, "1 920": 1920, "2.5": NAN, "-1": NAN}),
         (cells.ratios, {"30000/1001": 30000 / 1001, "0/0": NAN, "25": 25, "fast": NAN}),
     ],

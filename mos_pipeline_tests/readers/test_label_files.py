@@ -49,6 +49,7 @@ SAVED = {
     "packed.csv.gz": gzip.compress(CSV.encode()),
     "plain.jsonl": jsonl(RECORDS),
     "windows.jsonl": ("\n" + jsonl(RECORDS).replace("\n", "\r\n\r\n").rstrip()).encode("utf-8-sig"),
+    "cr.jsonl": jsonl(RECORDS).replace("\n", "\r"),
     "utf16.jsonl": jsonl(RECORDS).encode("utf-16"),
     "packed.jsonl.gz": gzip.compress(jsonl(RECORDS).encode()),
     "lines.json": jsonl(RECORDS),
@@ -72,6 +73,11 @@ def test_every_way_of_saving_gives_the_same_rows(project, name):
     project.corpus(name, SAVED[name], "lab", scale=ONE_TO_FIVE).run()
     assert project.scores == SCORES
     assert project.summary["rows_in"] == 3
+
+
+@pytest.mark.parametrize("name", ["锋岛茬瑚锋岛茬瑚锋岛", "動画", "ролик", "Zoë", "👩‍🔧"])
+def test_utf8_is_never_taken_for_another_encoding(project, name):
+    assert project.corpus("a.csv", f"name,content,mos\n{name},Park,3\n").run().scores == {name: 3}
 
 
 def test_ids_are_spelled_as_typed(project):
@@ -136,6 +142,8 @@ def test_a_late_decimal_and_a_late_key_are_read(project):
     last = pd.read_parquet(project.out / "unified_corpus.parquet").iloc[-1]
     assert (last["mos_native"], last["mos_std_dev"]) == (3.7, 0.5)
     assert project.summary["rows_in"] == 300_001
+    project.manifest(corpora={"lsvq": {"path": "a.jsonl", "keep": ["SD"]}}).run()
+    assert pd.read_parquet(project.out / "unified_corpus.parquet")["SD"].iloc[-1] == 0.5
 
 
 def test_a_stated_sheet_and_encoding_are_used(project):
