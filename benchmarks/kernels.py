@@ -43,9 +43,8 @@ def race(case: str, ours: Callable, *peers: Callable, rounds: int = 7) -> None:
             times[index].append(time.perf_counter() - start)
     mine, *theirs = map(statistics.median, times)
     gap = np.abs(results[0] - results[1]).max()
-    print(
-        f"| {case} | {mine * 1e3:,.1f} | {min(theirs) * 1e3:,.1f} | {min(theirs) / mine:.1f} | {gap:.0e} |"
-    )
+    best = min(theirs)
+    print(f"| {case} | {mine * 1e3:,.1f} | {best * 1e3:,.1f} | {best / mine:.1f} | {gap:.0e} |")
 
 
 class OnnxEstimator(BaseEstimator):

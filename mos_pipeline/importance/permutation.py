@@ -77,7 +77,7 @@ class Experiment:
         for repeat, part, by_pair in with_progress(ordered_map(run, tasks), "chunks shuffled"):
             totals[:, repeat] += part
             paired = paired + by_pair
-        for broken in np.flatnonzero(~np.isfinite(totals).all(axis=(1, 2))):
+        for broken in np.flatnonzero(~np.isfinite(totals).all(axis=(1, 2))).tolist():
             raise FloatingPointError(shuffles[broken].columns[0])
         return Effects(
             # A shuffle that makes the prediction constant leaves no correlation.
