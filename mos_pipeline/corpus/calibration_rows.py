@@ -1,6 +1,6 @@
 """The rows that calibration learns from: those with VMAF, outside the test split."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from mos_pipeline.base import engine
 from mos_pipeline.base.statistics import Codes, Floats
+from mos_pipeline.corpus.curve import Mask, Means
 from mos_pipeline.corpus.dedup import Shard, create_shard_rows
 from mos_pipeline.corpus.sources import OWN
 from mos_pipeline.readers import cells
@@ -21,6 +22,22 @@ class RatedRows:
     mos: Floats
     source: Codes
     shared: tuple[Codes, Codes]  # pairs of rows in which two corpora rate the same clip
+
+    def means(self, used: Mask | slice = slice(None)) -> Means:
+        return Means.of(self.vmaf[used], self.mos[used], self.corpus[used], len(self.labels))
+
+    def without(self, labels: Collection[str]) -> "RatedRows":
+        stays = np.array([label not in labels for label in self.labels], bool)
+        used, (first, second) = stays[self.corpus], self.shared
+        place, is_pair = np.cumsum(used) - 1, used[first] & used[second]
+        return RatedRows(
+            [label for label in self.labels if label not in labels],
+            (np.cumsum(stays) - 1)[self.corpus[used]],
+            self.vmaf[used],
+            self.mos[used],
+            self.source[used],
+            (place[first[is_pair]], place[second[is_pair]]),
+        )
 
 
 def rated_rows(shards: Sequence[Shard], assignments: Path, scratch: Path) -> RatedRows:

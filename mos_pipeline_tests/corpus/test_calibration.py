@@ -86,4 +86,27 @@ def test_a_corpus_that_cannot_be_judged_is_unchanged(project, other):
         project, {"a": corpus("a", 1), "b": corpus("b", 2, offset=9).assign(**other)}
     )
     assert (rows["mos_calibrated"] == rows["mos"])[rows["corpus"] == "b"].all()
-    assert ("fewer than two corpora" in project.warnings) == (other == {"vmaf": None})
+    assert "fewer than two corpora" in project.warnings
+
+
+def test_a_corpus_that_barely_follows_vmaf_does_not_crush_a_good_one(project):
+    _, rows = calibrated(project, {"a": corpus("a", 1), "b": corpus("b", 2, 0.2, 40, noise=50)})
+    assert rows["mos_calibrated"].equals(rows["mos"])
+    assert "too weakly" in project.warnings
+
+
+def test_corpora_that_agree_on_a_kinked_curve_over_different_ranges_are_left_alone(project):
+    spans = {"all": (10, 100), "high": (65, 100), "low": (10, 60)}
+    tables = {name: corpus(name, seed, span=spans[name]) for seed, name in enumerate(spans)}
+    for table in tables.values():
+        table["mos"] += (table["vmaf"] - 75).clip(0) * 0.7 - 10
+    assert not calibrated(project, tables)[0]["adopted"].any()
+
+
+@pytest.mark.parametrize(("span", "noise"), [((45, 100), 1), ((10, 70), 9)])
+def test_a_pure_offset_is_closed_whole_and_is_no_gain(project, span, noise):
+    tables = {"a": corpus("a", 1, span=(10, 70), noise=1), "b": corpus("b", 2, 1, 8, span, noise)}
+    verdicts, rows = calibrated(project, tables)
+    residue = (rows["mos_calibrated"] - 55 * (rows["vmaf"] / 100) ** 1.5).groupby(rows["corpus"])
+    assert np.ptp(residue.mean()) < 1.5
+    assert list(verdicts["slope"]) == pytest.approx([1, 1], abs=0.1)
