@@ -24,6 +24,11 @@ def sound_experiment(study: Study, sample: Sample) -> tuple[Experiment, Matrix]:
             "remove the setting."
         )
     rows = _standardized(sample, sample.rows) if study.standardize else sample.rows
+    for name, column in zip(model.columns, rows.T, strict=True):
+        if name in model.whole_columns and (column != np.round(column)).any():
+            raise Refusal(
+                f"{model.name} takes '{name}' as integers, but it has fractions. Round it."
+            )
     with np.errstate(invalid="ignore", over="ignore"):
         experiment = Experiment(model.predict, rows, sample.target)
         if study.standardize is None and card.scaling:
@@ -71,8 +76,10 @@ def warnings(study: Study, sample: Sample, experiment: Experiment, rows: Matrix)
         found.append(
             f"The model's error is large: RMSE {experiment.rmse:.1f}, where '{study.target}' has a "
             f"deviation of {sample.target.std():.1f}. PLCC ({experiment.plcc:.3f}) is blind to "
-            "bias and gain; check that the target is what the model was trained to predict."
+            "bias and gain. Check `standardize`, and that the model was trained for this target."
         )
+    if sample.card.is_reordered:
+        found.append(f"`features` has another order than {sample.card.name}; the study's is used.")
     flat = np.flatnonzero(np.ptp(sample.rows[:100], axis=0) == 0)
     if constant := [columns[at] for at in flat if np.ptp(sample.rows[:, at]) == 0]:
         found.append(

@@ -1,23 +1,23 @@
 """Feature tables and libvmaf logs, read into one matrix."""
 
 import posixpath
-import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from mos_pipeline.base.errors import Refusal, some
+from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.parallel import with_progress
-from mos_pipeline.base.text import normalised
+from mos_pipeline.importance.feature_names import matches, plain_name, position
 from mos_pipeline.manifest import Study
 from mos_pipeline.readers import Block, Options, Table, cells, open_table
 from mos_pipeline.store.sources import Source
 
 _LABEL = pa.dictionary(pa.int32(), pa.string())
-_LIBVMAF_AFFIXES = re.compile(r"^(vmaf)?(integer|float)?(feature)?|score$")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Frames:
     values: NDArray[np.floating]  # a column for each name asked for
     labels: dict[str, pa.DictionaryArray]  # `clip` and `content`, where there are any
     rows_in: int
+    gaps: Counter[str]  # rows with no finite number, by column
     columns_taken: dict[str, str]
 
 
@@ -34,98 +35,71 @@ def read_frames(
     sources: Sequence[Source], numeric: Sequence[str], study: Study, dtype: DTypeLike
 ) -> Frames:
     """Rows with a missing or non-finite number are left out."""
-    parts, rows_in = [], 0
+    parts, rows_in = [np.empty((0, len(numeric)), dtype)], 0
     taken: dict[str, str] = {}
+    gaps: Counter[str] = Counter()
     labels: dict[str, list[pa.Array]] = {"content": [], "clip": []}
-    blocks = _blocks(sources, numeric, study, taken)
-    for block, positions, file_clip in with_progress(
-        blocks, "rows", lambda read: len(read[0].lines)
-    ):
-        with np.errstate(over="ignore"):
-            values = np.stack(
-                [_numbers(block.cells[positions[name]]) for name in numeric], 1, dtype=dtype
-            )
-        usable = np.isfinite(values).all(axis=1)
-        parts.append(values if usable.all() else values[usable])
-        rows_in += len(values) + len(block.unreadable)
-        for role, chunks in labels.items():
-            if (at := positions.get(f"\0{role}")) is not None:
-                names = cells.text(block.cells[at]).filter(usable)
-            else:
-                names = pa.repeat(
-                    pa.scalar(file_clip if role == "clip" else None, pa.string()), usable.sum()
-                )
-            chunks.append(names.dictionary_encode())
+    for source, clip in with_progress(zip(sources, _clip_names(sources), strict=True), "files"):
+        table = _open(source, numeric, study)
+        numbers, named = {name: position(table, name) for name in numeric}, _labels(table, study)
+        taken |= {name: table.columns[at] for name, at in (numbers | named).items()}
+        blocks = table.blocks(sorted({*numbers.values(), *named.values()}))
+        for block in with_progress(blocks, f"{table.name}: rows", lambda block: len(block.lines)):
+            values = _matrix(block, [numbers[name] for name in numeric], dtype)
+            usable = np.isfinite(values).all(axis=1)
+            parts.append(values if usable.all() else values[usable])
+            missing = (~np.isfinite(values[~usable])).sum(axis=0).tolist()
+            gaps.update(dict(zip(numeric, missing, strict=True)))
+            rows_in += len(values) + len(block.unreadable)
+            for role, default in (("content", None), ("clip", clip)):
+                if role in named:
+                    names = cells.text(block.cells[named[role]]).filter(usable)
+                else:
+                    names = pa.repeat(pa.scalar(default, pa.string()), usable.sum())
+                labels[role].append(names.dictionary_encode())
     joined = {
-        role: pa.chunked_array(chunks, _LABEL).combine_chunks() for role, chunks in labels.items()
+        role: pa.chunked_array(all_, _LABEL).combine_chunks() for role, all_ in labels.items()
     }
-    return Frames(
-        np.concatenate([np.empty((0, len(numeric)), dtype), *parts]),
-        {role: names for role, names in joined.items() if len(names.dictionary)},
-        rows_in,
-        taken,
-    )
+    given = {role: names for role, names in joined.items() if len(names.dictionary)}
+    return Frames(np.concatenate(parts), given, rows_in, gaps, taken)
 
 
-def _numbers(column: pa.Array) -> NDArray[np.number]:
-    if column.type == pa.string():
-        return cells.numbers(cells.text(column))
-    return column.to_numpy(zero_copy_only=False)
-
-
-def _blocks(
-    sources: Sequence[Source], numeric: Sequence[str], study: Study, taken: dict[str, str]
-) -> Iterator[tuple[Block, dict[str, int], str]]:
-    """Each block, where its columns are, and its file's name as a clip's."""
-    wanted = {_plain(name) for name in numeric}
+def _open(source: Source, numeric: Sequence[str], study: Study) -> Table:
+    wanted = set(map(plain_name, numeric))
 
     def judge(row: Sequence[str]) -> float:
-        return len(wanted & set(map(_plain, row))) / len(wanted)
+        return len(wanted.intersection(map(plain_name, row))) / len(wanted)
 
-    for source, clip in zip(sources, _clip_names(sources), strict=True):
-        table = open_table(source, Options(judge, encoding=study.encoding))
-        table.find_late_columns()
-        if not table.columns:
-            raise Refusal(f"{table.name} has no readable rows. Write it again, or remove it.")
-        positions = {name: _position(table, name) for name in numeric}
-        # Labels cost as much to read as the numbers, and the plain method has no use for them.
-        if study.diagnostics or study.subsets or study.target == "mos":
-            for role, stated in (("content", study.content), ("clip", study.clip)):
-                is_named_by_file = role == "clip" and stated in (None, "clip")
-                if _matches(table, stated or role) or (stated and not is_named_by_file):
-                    positions[f"\0{role}"] = _position(table, stated or role)
-        taken.update({name.lstrip("\0"): table.columns[at] for name, at in positions.items()})
-        for block in table.blocks(sorted(set(positions.values()))):
-            yield block, positions, clip
+    table = open_table(source, Options(judge, encoding=study.encoding))
+    table.find_late_columns()
+    if not table.columns:
+        raise Refusal(f"{table.name} has no readable rows. Write it again, or remove it.")
+    return table
 
 
-def _plain(name: str) -> str:
-    """`integer_adm2` and `VMAF_feature_adm2_score` are both `adm2`."""
-    return _LIBVMAF_AFFIXES.sub("", normalised(name)) or normalised(name).removesuffix("score")
+def _labels(table: Table, study: Study) -> dict[str, int]:
+    """Where the content and the clip are. The plain method has no use for either."""
+    if not (study.diagnostics or study.subsets or study.target == "mos"):
+        return {}
+    found = {}
+    if study.content or matches(table, "content"):
+        found["content"] = position(table, study.content or "content")
+    if study.clip not in (None, "clip") or matches(table, "clip"):
+        found["clip"] = position(table, study.clip or "clip")
+    return found
 
 
-def _matches(table: Table, name: str) -> list[int]:
-    for spelling in (str, normalised, _plain):
-        wanted = spelling(name)
-        if found := [at for at, column in enumerate(table.columns) if spelling(column) == wanted]:
-            return found
-    return []
+def _matrix(block: Block, columns: Sequence[int], dtype: DTypeLike) -> NDArray[np.floating]:
+    def numbers(column: pa.Array) -> NDArray[np.number]:
+        if column.type != pa.string():
+            return column.to_numpy(zero_copy_only=False)
+        values = cells.numbers(text := cells.text(column))
+        if np.isnan(values).all():  # perhaps a flag, such as is_hdr
+            return pc.index_in(pc.utf8_lower(text), pa.array(["false", "true"])).to_numpy(False)
+        return values
 
-
-def _position(table: Table, name: str) -> int:
-    found = _matches(table, name)
-    if len(found) > 1:
-        raise Refusal(
-            f"{table.name}: the columns {some(table.columns[at] for at in found)} could each be "
-            f"'{name}'. Spell out the one you mean in the study, under `features` or `target`."
-        )
-    if not found:
-        near = [column for column in table.columns if _plain(name) in _plain(column)]
-        raise Refusal(
-            f"{table.name} has no column '{name}'. It has {some(near or table.columns, 30)}. Name "
-            "the columns to use in the study, under `features`, `target`, `content` or `clip`."
-        )
-    return found[0]
+    with np.errstate(over="ignore"):  # too large for the model's type is not finite either
+        return np.stack([numbers(block.cells[at]) for at in columns], axis=1, dtype=dtype)
 
 
 def _clip_names(sources: Sequence[Source]) -> list[str]:

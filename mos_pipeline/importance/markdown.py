@@ -11,7 +11,9 @@ def importance_page(name: str, result: Importance) -> str:
     parts = [
         f"# Permutation importance: {markdown_text(name)}\n",
         f"Baseline PLCC: {facts['baseline_plcc']:.6f} "
-        f"({outcome.counters['rows_used']}-row sample). RMSE: {facts['baseline_rmse']:.3f}.\n",
+        f"({outcome.counters['rows_used']}-row sample). RMSE: {facts['baseline_rmse']:.3f}. "
+        f"Rows read: {outcome.counters['rows_in']:,}, of which "
+        f"{outcome.counters['dropped_non_finite']:,} lack a finite number.\n",
         _drops(result.features),
     ]
     if result.groups is not None:

@@ -29,6 +29,7 @@ class Card:
     name: str
     features: list[str] | None
     scaling: dict[str, tuple[float, float]]  # mean and deviation by feature
+    is_reordered: bool  # the study lists the same features as the JSON, in another order
 
 
 def read_card(model: Source, stated_features: list[str] | None, inputs: Inputs) -> Card:
@@ -43,14 +44,16 @@ def read_card(model: Source, stated_features: list[str] | None, inputs: Inputs) 
         raise Refusal(f"{name}, {place}: {problem['msg']}. Correct it or remove it.") from None
 
     features = stated_features or keys.features
+    is_same_set = set(keys.features or ()) == set(features or ())
+    is_reordered = is_same_set and keys.features != features
     if not (keys.mean and keys.std and features):
-        return Card(name, features, {})
+        return Card(name, features, {}, is_reordered)
     # The manifest may call the same inputs by other names; then they go by position.
-    order = keys.features if keys.features and set(keys.features) == set(features) else features
+    order = keys.features if keys.features and is_same_set else features
     if not len(order) == len(keys.mean) == len(keys.std):
         raise Refusal(
             f"{name} has {len(keys.mean)} means and {len(keys.std)} deviations, for "
             f"{len(order)} features. List every feature that the model takes under `features`."
         )
-    scaling = zip(order, keys.mean, keys.std, strict=True)
-    return Card(name, features, {feature: (mean, std or 1.0) for feature, mean, std in scaling})
+    scaling = zip(keys.mean, (std or 1.0 for std in keys.std), strict=True)
+    return Card(name, features, dict(zip(order, scaling, strict=True)), is_reordered)

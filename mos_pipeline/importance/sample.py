@@ -9,13 +9,15 @@ from mos_pipeline.base.errors import Refusal, did_you_mean, some
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.importance.features import Frames, read_frames
-from mos_pipeline.importance.model import Matrix, Model
+from mos_pipeline.importance.model import Model
 from mos_pipeline.importance.model_card import Card, read_card
+from mos_pipeline.importance.permutation import Matrix
 from mos_pipeline.importance.viewers import UnifiedCorpus, join_viewers
 from mos_pipeline.manifest import Study
 from mos_pipeline.store.inputs import Inputs
 
 MIN_ROWS = 30
+_NOTABLE_GAPS = 0.05
 
 
 @dataclass(frozen=True)
@@ -58,17 +60,18 @@ def draw_sample(
     outcome.tables["columns_taken"] = [
         {"field": field, "column": column} for field, column in frames.columns_taken.items()
     ]
+    if gaps := _describe_gaps(frames):
+        outcome.warnings.append(gaps)
     if corpus and len(frames.values):
         frames = join_viewers(frames, corpus, inputs.scratch, outcome)
 
     usable = len(frames.values)
     size = usable if study.sample == "all" else min(study.sample, usable)
     if size < MIN_ROWS:
-        unit, left_out = "rated clips" if corpus else "rows", outcome.counters["dropped_non_finite"]
+        unit = "rated clips" if corpus else "rows"
         raise Refusal(
             f"{some(table.name for table in tables)} gives {size} {unit} to study, and at least "
-            f"{MIN_ROWS} are needed ({left_out:,} of {frames.rows_in:,} rows lack a number). Add "
-            "rows, or raise sample."
+            f"{MIN_ROWS} are needed. {gaps or 'Add rows, or raise `sample`.'}"
         )
     chosen = np.random.default_rng(study.seed).choice(usable, size, replace=False)
     outcome.counters["rows_used"] = size
@@ -77,11 +80,23 @@ def draw_sample(
     return Sample(model, card, rows, values[:, -1].astype(np.float64), *_clusters(frames, chosen))
 
 
+def _describe_gaps(frames: Frames) -> str:
+    """Leaving many rows out can change a ranking, so it is worth a warning."""
+    left_out = frames.rows_in - len(frames.values)
+    if left_out <= _NOTABLE_GAPS * frames.rows_in:
+        return ""
+    columns = some(f"{name} in {rows:,}" for name, rows in frames.gaps.most_common() if rows)
+    cause = f"they have no finite number for {columns}" if columns else "they are unreadable"
+    return f"{left_out:,} of {frames.rows_in:,} rows are left out, because {cause}."
+
+
 def _clusters(frames: Frames, chosen: Codes) -> tuple[Codes, str]:
-    """Contents if there are several, else clips if there are several, else the rows themselves."""
-    for role in ("content", "clip"):
+    """Each row's content if there are several, else its clip if there are several, else itself."""
+    clusters, name = np.arange(len(chosen)), "rows"
+    for role in ("clip", "content"):
         if role in frames.labels:
             codes = np.asarray(frames.labels[role].indices.take(chosen).fill_null(-1), np.intp)
             if np.ptp(codes) > 0:
-                return codes, f"{role}s"
-    return np.arange(len(chosen)), "rows"
+                clusters = np.where(codes >= 0, codes, codes.max() + 1 + clusters)
+                name = f"{role}s" if codes.min() >= 0 else f"{role}s, or {name} that have none"
+    return clusters, name

@@ -67,7 +67,7 @@ def rank_features(study: Study, sample: Sample, outcome: Outcome) -> Importance:
     outcome.facts["intervals"] = f"95% bootstrap over {bootstrap.clusters:,} {sample.cluster_name}"
     if bootstrap.clusters < FEW_CLUSTERS:
         outcome.warnings.append(
-            f"With only {bootstrap.clusters} {sample.cluster_name}, the intervals are rough."
+            f"With only {bootstrap.clusters} {sample.cluster_name}, do not rely on the intervals."
         )
     return Importance(_ranked(table, end=len(names)), _ranked(table, len(names)), outcome)
 

@@ -60,7 +60,8 @@ def compare_subsets(study: Study, sample: Sample, outcome: Outcome) -> pd.DataFr
         records.append(record | changes | {"features": " ".join(_names(sample, columns))})
 
     table = pd.DataFrame(records)
-    outcome.facts["verdict"] = " ".join(map(_verdict, table[1:].to_dict("records"))) + (
+    verdicts = (_verdict(row, bootstrap.size) for row in table[1:].to_dict("records"))
+    outcome.facts["verdict"] = " ".join(verdicts) + (
         f" This speaks for a small refitted network on this data, with {sample.cluster_name} held "
         f"out, and not for {sample.model.name} itself."
     )
@@ -92,9 +93,9 @@ def _held_out(rows: Floats, target: Floats, clusters: Codes, seed: int) -> Float
         )
 
 
-def _verdict(row: dict[str, float]) -> str:
+def _verdict(row: dict[str, float], clusters: int) -> str:
     low, high = row["plcc_change_low"], row["plcc_change_high"]
-    if low >= -TOLERATED_LOSS:
+    if low >= -TOLERATED_LOSS and clusters >= FOLDS:
         answer = "can stand in for all features"
     elif high < -TOLERATED_LOSS or np.isnan(high):
         answer = "cannot stand in for all features"

@@ -1,6 +1,6 @@
 """`target: mos`: frames pooled into clips, and joined to the scores that viewers gave."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +51,7 @@ def join_viewers(frames: Frames, corpus: UnifiedCorpus, scratch: Path, outcome: 
     first_frames = named[np.unique(codes, return_index=True)[1]][matched]
     values = np.column_stack([*(mean[matched] for mean in means), found["mos"].to_numpy()])
     labels = {role: column.take(first_frames) for role, column in frames.labels.items()}
-    return Frames(values, labels, frames.rows_in, frames.columns_taken)
+    return replace(frames, values=values, labels=labels)
 
 
 def _scores(names: pa.Array, corpus: UnifiedCorpus, scratch: Path) -> pa.Table:

@@ -52,6 +52,7 @@ def test_a_frame_with_nan_is_left_out_and_counted(project):
         (LOGGED.assign(float_adm2=1), "a.csv", "integer_adm2, float_adm2"),
         (TABLE.rename(columns={"adm2": "adm2_egl_1"}), "a.csv", "adm2_egl_1"),
         (TABLE.assign(vmaf=0.1), "a.csv", "is constant"),
+        (TABLE.assign(motion2="fast"), "a.csv", "no finite number for motion2 in 40"),
         (xml_log(TABLE, '<!DOCTYPE VMAF [<!ENTITY e "x">]>'), "a.xml", "never expanded"),
         ("<VMAF>" + "<a>" * 99, "a.xml", "nested"),
         (json_log(TABLE)[:-50], "a.json", "cut short"),
@@ -60,6 +61,19 @@ def test_a_frame_with_nan_is_left_out_and_counted(project):
 )
 def test_an_unusable_table_is_refused_with_the_cause(project, table, name, cause):
     assert cause in study(project, table=table, file=name).refusal()
+
+
+def test_a_flag_is_a_feature(project):
+    flags = TABLE.assign(motion2=TABLE["motion2"] > 0)
+    assert drops(study(project, table=flags)) == drops(study(project, table=flags * 1))
+
+
+def test_rows_with_no_content_are_resampled_by_clip(project):
+    table = TABLE.assign(content=["a", "b", *[None] * 38], clip=TABLE.index // 2)
+    assert (
+        "over 21 contents"
+        in study(project, table=table).run().outcome("importance_s").facts["intervals"]
+    )
 
 
 def test_logs_join_the_corpus_by_name_and_a_clip_rated_twice_takes_the_mean(project):

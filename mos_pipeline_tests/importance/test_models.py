@@ -17,6 +17,7 @@ from mos_pipeline_tests.importance.graphs import NAMES, drops, frames, linear, s
         ({"split": dict.fromkeys(NAMES, 1)}, {"features": None}),
         ({"split": dict.fromkeys(NAMES, 1)}, {"features": NAMES[::-1]}),
         ({"split": dict.fromkeys("xyz", 1)}, {}),
+        ({"split": {"x": 1, "Motion2": 1, "unused": 1}}, {"features": NAMES[::-1]}),
         ({"split": {"main": 1, "more": 2}}, {"features": ["adm2"], "inputs": {"more": NAMES[1:]}}),
         ({"weights": [3, 1, 0, 5, 5], "split": {"main": 3, "codec": 2}}, {"inputs": {"codec": 0}}),
         (
@@ -44,6 +45,7 @@ def test_every_shape_of_one_model_gives_one_table(project, shape, settings):
         (linear([0, 0, 0]), {}, "predicts a constant"),
         (linear([-3, -1, 0]), {}, "is -1.0"),
         (linear(then="Log"), {}, "NaN or infinity"),
+        (linear(dtype="int64"), {}, "as integers"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
