@@ -55,4 +55,4 @@ def verify(folder: Path) -> str:
     """Check that an output folder's corpus files belong to the build in its summary.json."""
     if found := strangers(folder):
         raise Refusal(f"Not from the build in summary.json: {some(found)}. Run the pipeline again.")
-    return "The files belong to one build."
+    return "The corpus files that are there belong to one build."

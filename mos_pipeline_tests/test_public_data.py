@@ -114,6 +114,7 @@ def test_the_lab_folder_runs_whole(tmp_path, public_data):
     )
     refits = list(project.csv("importance/vmaf_tiny_v2_subsets")["plcc"])
     assert refits == pytest.approx([0.998, 0.999, 0.990], abs=0.002)
+    assert project.csv("calibration")["adopted"][:4].all()
     assert project.csv("importance/against_people")["feature"][0] == "adm2"
 
 

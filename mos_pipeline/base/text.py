@@ -9,6 +9,8 @@ from mos_pipeline.base.errors import Refusal
 
 # Strictest first. Ranked by language instead, Chinese names in UTF-8 pass for Windows-1252.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# A range or a unit. Other words in brackets change the meaning, as in `MOS (std)`.
+_UNIT = r"[(\[]([\W\d]|to|acr|dcr|px|pixels|fps|hz|points|count)*[)\]]"
 VIDEO_SUFFIX = r"(?i)\.(mp4|m4v|mkv|webm|mov|avi|yuv|y4m|ts|mpe?g|flv|wmv|ivf|h?26[456]|hevc)$"
 
 
@@ -27,7 +29,7 @@ def encoding_of(data: bytes, name: str) -> str:
 
 def normalised(header: str) -> str:
     """A header without its case, spacing, unit, or the `X.` and `x_` that R and MATLAB prefix."""
-    bare = re.sub(r"^(x[._]+|ï\.\.)|(?<=.)[(\[][^(\[]*[)\]]\s*$", "", header.casefold())
+    bare = re.sub(rf"^(x[._]+|ï\.\.)|(?<=.){_UNIT}\s*$", "", header.casefold())
     return re.sub(r"[\W_]+", "", bare)
 
 

@@ -1,9 +1,12 @@
 """Clips with known scores, which put relative strengths on the 0-100 axis."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
 from mos_pipeline.base.errors import Refusal, some
+from mos_pipeline.base.text import VIDEO_SUFFIX
 from mos_pipeline.corpus.columns import CLIP_FIELDS, Binder
 from mos_pipeline.corpus.entry import Entry
 from mos_pipeline.corpus.labels import is_outside
@@ -16,9 +19,14 @@ _FIELDS = {field: CLIP_FIELDS[field] for field in ("src", "mos")}
 
 def fit_maps(entry: Entry, clips: pd.DataFrame) -> pd.DataFrame:
     """The least-squares line from strength to score, for each component that has one."""
-    known, warnings = _read(entry), entry.outcome.warnings
-    if strangers := sorted(known.keys() - set(clips["src"])):
-        warnings.append(f"{len(strangers):,} anchors are in no comparison: {some(strangers)}.")
+    names, warnings = set(clips["src"]), entry.outcome.warnings
+    by_stem = {re.sub(VIDEO_SUFFIX, "", name): name for name in clips["src"]}
+    known = {
+        name if name in names else by_stem.get(re.sub(VIDEO_SUFFIX, "", name), name): score
+        for name, score in _read(entry).items()
+    }
+    if strangers := sorted(known.keys() - names):
+        warnings.append(f"These anchors are in no comparison: {some(strangers)}.")
     maps = {}
     for component, anchors in clips[clips["src"].isin(known)].groupby("component"):
         strength, score = anchors["strength"].to_numpy(), anchors["src"].map(known).to_numpy(float)
@@ -43,6 +51,8 @@ def _read(entry: Entry) -> dict[str, float]:
     patterns = entry.settings.anchors if entry.sources else None
     for source in entry.inputs.require(patterns or [], f"Correct {entry.name}'s anchors."):
         table = binder.open(source)
+        if not binder.recognises(table):
+            raise Refusal(f"{entry.name}: {source.name} needs the header src,mos. Add it.")
         binding = binder.bind(table)
         for block in table.blocks(binding.wanted):
             fields = binding.take(block)

@@ -19,7 +19,7 @@ from mos_pipeline.store.sources import Source
 # Each field matches its own name, and these normalised headers.
 CLIP_FIELDS = {
     "src": "name file filename filepath clip clipname clipid video videoname videoid videofile "
-    "videopath videolist vid path stimulus",
+    "videopath videolist vid path stimulus pvs",
     "src_sha256": "sha256",
     "mos": "score dmos meanopinionscore meanscore videoscore mosscore rating",
     "mos_std_dev": "std sd stddev stdev standarddeviation mosstd mossd sos",
@@ -41,13 +41,13 @@ CLIP_FIELDS = {
 VOTE_FIELDS = CLIP_FIELDS | {
     "mos": "score vote rating opinionscore",
     "rater": "raterid subject subjectid observer observerid participant participantid worker "
-    "workerid user userid viewer",
+    "workerid user userid viewer tester assessor annotator judge",
 }
 PAIR_FIELDS = {
     "a": "clipa videoa itema srca left first",
     "b": "clipb videob itemb srcb right second",
     "winner": "preferred chosen choice",
-    "count": "n",
+    "count": "n num votes nvotes wins times freq frequency weight",
     "content": "",
 }
 _REQUIRED_AS = {"src": "the clip's name", "mos": "the score"}
@@ -105,11 +105,12 @@ class Binder:
             self.preferred["mos"] = []  # beside another score, a lab's `mos` may not be the one
 
     def open(self, source: Source) -> Table:
-        options = Options(self._judge, self._is_headerless, self.entry.sheet, self.entry.encoding)
+        stated = self.entry.sheet, self.entry.encoding, self.entry.delimiter
+        options = Options(self.judge, self._is_headerless, *stated)
         return open_table(source, options)
 
     def recognises(self, table: Table) -> bool:
-        return not table.has_header or self._judge(table.columns) == 1
+        return not table.has_header or self.judge(table.columns) == 1
 
     def bind(self, table: Table) -> Binding:
         headers = self._headers(table)
@@ -201,7 +202,8 @@ class Binder:
             f"name. Rename it in {table.name}, or remove it from keep."
         )
 
-    def _judge(self, row: Sequence[str]) -> float:
+    def judge(self, row: Sequence[str]) -> float:
+        """The share of the required fields that this row would name, if it were the header."""
         if self.entry.columns.by_position:
             return 0
         keys = [normalised(cell) for cell in row]
@@ -226,10 +228,16 @@ class Binder:
                 f"{self.name}: {table.name} has no readable rows. Check that it is the right file."
             )
         where = f"{table.name}, sheet '{table.sheet}'" if table.sheet else table.name
+        header = "" if field == "src" and not table.columns[0] else "HEADER"
+        otherwise = (
+            "if the file has no header, give positions, as in columns: {src: 0, mos: 1}"
+            if table.is_grid
+            else "the file must hold one record for each row"
+        )
         return (
             f"{self.name}: no column in {where} looks like {_REQUIRED_AS.get(field, field)}. It "
-            f"has {some(table.columns, 30)}. Name the column, as in {_line(field, 'HEADER')}; if "
-            "the file has no header, give positions, as in columns: {src: 0, mos: 1}."
+            f"has {some((name or '(unnamed)' for name in table.columns), 30)}. Name the column, "
+            f"as in {_line(field, header)}; {otherwise}."
         )
 
 

@@ -21,7 +21,9 @@ from mos_pipeline.corpus.scales import SCALE_CONVERSIONS, Scale, label_of, state
 from mos_pipeline.corpus.schema import BAD_SCALE, MALFORMED, UNKNOWN_CORPUS
 from mos_pipeline.readers import Block, Table, cells
 
-_SUMMARY_ROW = r"(?i)^((grand |sub)?totals?|sum|average|avg|mean|median):?$"
+_SUMMARY_ROW = (
+    r"(?i)^((grand |sub)?totals?|sum|average|avg|mean|median|overall|std|sd|stdev|min|max|count):?$"
+)
 _NO_SCALE = Scale("", np.nan, np.nan)
 
 

@@ -53,7 +53,7 @@ class NameList:
 
     def warnings(self) -> list[str]:
         unused = self._names.filter(~self._used).to_pylist()
-        message = f"{len(unused):,} names in {self._key} match no clip: {some(unused)}."
+        message = f"These names in {self._key} match no clip: {some(unused)}."
         return [message] if unused else []
 
     def require_a_match(self) -> None:
@@ -63,8 +63,10 @@ class NameList:
 
 def _read(source: Source, binder: Binder, *, is_labels: bool) -> Sequence[pa.Array]:
     """The name column of a table, else one name a line."""
-    if is_labels or _TABLE.search(source.name):
-        unmapped = Binder(binder.name, Corpus(path=[source.name]), _NAME, ["src"])
+    unmapped = Binder(binder.name, Corpus(path=[source.name]), _NAME, ["src"])
+    first_line = streams.head(source).decode(errors="ignore").strip().partition("\n")[0]
+    has_header = any(each.judge(re.split(r"[,;\t|]", first_line)) for each in (binder, unmapped))
+    if is_labels or has_header or _TABLE.search(source.name):
         for attempt in (binder, unmapped):
             table = attempt.open(source)
             if attempt.recognises(table):

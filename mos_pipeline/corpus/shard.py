@@ -69,7 +69,7 @@ def _refuse_repeated_names(entry: Entry, tally: Tally, shard: Path) -> None:
     """Dedup would silently discard most of a table whose name column is the wrong one."""
     others = [name for binding in entry.bindings.values() for name in binding.other_names]
     allowed = max(0 if others else TOLERATED_LOSS, entry.settings.max_dropped * tally.rows_in)
-    if tally.hashless <= allowed + 1:
+    if tally.hashless < 2:
         return
     with engine.connect(entry.inputs.scratch) as db:
         [(lost, example)] = db.sql(f"""
@@ -83,11 +83,17 @@ def _refuse_repeated_names(entry: Entry, tally: Tally, shard: Path) -> None:
                 GROUP BY {IDENTITY} HAVING min(mos) < max(mos)
             )
         """).fetchall()
+    if not lost:
+        return
+    _, (file, line, src) = example
+    finding = (
+        f"{lost:,} of {tally.rows_in:,} rows repeat a name with another score and count as "
+        f"duplicates, such as {src!r} ({file}, line {line:,})."
+    )
+    entry.outcome.warnings.append(finding)
     if lost > allowed:
-        _, (file, line, src) = example
         raise Refusal(
-            f"{entry.name}: {lost:,} of {tally.rows_in:,} rows repeat a name with another score "
-            f"and would be lost as duplicates, such as {src!r} ({file}, line {line:,}). The column "
+            f"{entry.name}: {finding} The column "
             f"'{entry.bindings[file].headers['src']}' probably names the source, not the clip. "
             f"Name the right one, as in columns: {{src: {others[0] if others else 'HEADER'}}}. If "
             "the rows are single votes, set kind: votes; if they are duplicates, raise max_dropped."
@@ -106,6 +112,8 @@ def _outcome(entry: Entry, tally: Tally) -> Outcome:
     }
     outcome.warnings += [f"The optional input {path} is missing." for path in entry.missing]
     outcome.warnings += tally.account.warnings()
+    if entry.sources and not tally.rows and entry.settings.kind != "pairs":
+        outcome.warnings.append("Every clip is excluded or dropped.")
     outcome.warnings += entry.excluded.warnings() + entry.official_test.warnings()
     outcome.tables["columns_taken"] = entry.columns_taken()
     known = [SCALE_CONVERSIONS[label] for label in sorted(tally.labels & SCALE_CONVERSIONS.keys())]

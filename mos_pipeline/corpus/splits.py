@@ -79,6 +79,11 @@ def _describe(db: engine.Connection, shares: Splits | None) -> Outcome:
     for name in (*SPLITS, "official_test", "moved_to_test"):
         outcome.counters[f"rows_{name}"] = sum(corpus[name] for corpus in corpora)
     wanted = ["train", *(name for name, share in shares if share)] if shares else []
+    if unfilled := [name for name in wanted if not outcome.counters[f"rows_{name}"]]:
+        outcome.warnings.append(
+            f"No clip at all is in {' or '.join(unfilled)}: {sources:,} sources are too few for "
+            "these shares. Raise the share, or give the labels a split column."
+        )
     for corpus in corpora:
         if corpus.pop("is_blind") and shares:
             outcome.warnings.append(
@@ -86,7 +91,7 @@ def _describe(db: engine.Connection, shares: Splits | None) -> Outcome:
                 "If clips share sources, name that column with columns: {content: HEADER}."
             )
 
-        if empty := [name for name in wanted if not corpus[name]]:
+        if empty := [name for name in wanted if not corpus[name] and name not in unfilled]:
             outcome.warnings.append(
                 f"{corpus['corpus']} has too few sources ({corpus['sources']:,}) to fill every "
                 f"split: it has no clip in {' or '.join(empty)}."

@@ -17,10 +17,10 @@ from mos_pipeline.readers import Table, cells
 
 VOTES = "votes_"
 _GAP = r"(?i)^(n/?a|nan|null|none|-+)$"
-# Normalised headers of row numbers and summaries, which are numeric but are not raters.
-_NOT_A_RATER = re.compile(
-    r"(x|unnamed\d+|indexlevel\d+|index|no|nr|(asset|content)?id|mean|average|avg|median|total|sum"
-    r"|d?mos|ci(95)?|min|max|count)?"
+_INDEX = re.compile(r"(x|unnamed\d+|indexlevel\d+|index|no|nr|(asset|content)?id)?")
+_SUMMARY = re.compile(
+    r"(?i)(^|[\W_\d])(d?mos|mean|average|avg|median|total|sum|ci|var|variance|std|min|max|count)"
+    r"($|[\W_\d])"
 )
 
 
@@ -31,17 +31,21 @@ def read_votes(entry: Entry, table: Table, binding: Binding) -> Iterator[tuple[R
         fields = binding.take(block)
         lines = Rows.of(table.name, block, fields, MALFORMED if raters else VOTES + MALFORMED)
         if not raters:
-            lines.fields.setdefault("rater", pa.repeat("unknown", len(lines)))
+            lines.fields.setdefault("rater", lines.files)
             yield Rows(lines.files, lines.lines, dict(fields)), lines
             continue
         drop_summaries(lines)
+        if 2 * len(lines["src"].unique()) < len(lines):
+            raise _not_wide(entry, table.name, "Most of its clips have more than two rows")
         marks = cells.text(pa.concat_arrays([_as_text(block.cells[at]) for at in raters]))
         cast = np.flatnonzero(cells.present(marks) & np.tile(lines.alive, len(raters)))
         cast = cast[~cells.matches(marks.take(cast), _GAP)]
         column, row = np.divmod(cast, max(len(lines), 1))
         votes = {
             "src": lines["src"].take(row),
-            "rater": pa.array([table.columns[at] for at in raters]).take(column),
+            "rater": pa.array([table.columns[at] or f"column {at + 1}" for at in raters]).take(
+                column
+            ),
             "mos": marks.take(cast),
         }
         yield lines, Rows(lines.files.take(row), lines.lines[row], votes)
@@ -60,36 +64,45 @@ def _rater_columns(entry: Entry, table: Table, binding: Binding) -> list[int]:
             f"{entry.name}: {table.name} has raters, but no column that looks like the vote. Name "
             "it, as in columns: {mos: HEADER}."
         )
-    taken = set(binding.wanted)
     others = [
         at
         for at, header in enumerate(table.columns)
-        if at not in taken and not _NOT_A_RATER.fullmatch(normalised(header))
+        if at not in binding.wanted and not _is_index(at, header)
     ]
-    has_vote = "mos" in binding.fields
-    if has_vote and not others and entry.settings.method in (None, "mean"):
-        return []
-    is_summary = has_vote and normalised(binding.headers["mos"]) == "mos"
-    raters = _numeric(entry, table, others) if others and (is_summary or not has_vote) else []
-    if len(raters) < 2:
-        raise Refusal(
-            f"{entry.name}: {table.name} has neither a column per rater nor one that names the "
-            f"rater. It has {some(table.columns, 30)}. For a row per vote, name both columns, as "
-            "in columns: {rater: HEADER, mos: HEADER}."
-        )
+    vote = binding.headers.get("mos")
+    if vote and not others and (entry.settings.method in (None, "mean") or entry.sources[1:]):
+        return []  # the file stands for the rater
+    candidates = [at for at in others if not _SUMMARY.search(table.columns[at])]
+    raters = _numeric(table, candidates) if candidates else []
+    if not raters or (vote and (normalised(vote) != "mos" or len(raters) < 2)):
+        raise _not_wide(entry, table.name, f"It has {some(table.columns, 30)}")
+    # These could be a rater's initials too.
+    summaries = [binding.headers.get(field) for field in ("mos_std_dev", "n_ratings")]
+    ignored = [table.columns[at] for at in others if at not in raters] + [*filter(None, summaries)]
+    if ignored:
+        entry.outcome.warnings.append(f"In {table.name}, these are not raters: {some(ignored)}.")
     return raters
 
 
-def _numeric(entry: Entry, table: Table, columns: list[int]) -> list[int]:
+def _not_wide(entry: Entry, file: str, evidence: str) -> Refusal:
+    return Refusal(
+        f"{entry.name}: {file} seems to have neither a column per rater nor one that names the "
+        f"rater. {evidence}. For a row per vote, name both columns, as in "
+        "columns: {rater: HEADER, mos: HEADER}."
+    )
+
+
+def _is_index(at: int, header: str) -> bool:
+    """Further to the right, a column with no header may be a rater's."""
+    return bool(_INDEX.fullmatch(normalised(header))) and (at == 0 or bool(header))
+
+
+def _numeric(table: Table, columns: list[int]) -> list[int]:
     """The columns that do not open with text alone, as one of notes or codecs would."""
     block = next(table.blocks(columns), None)
-    numeric: list[int] = []
-    textual: list[int] = []
-    for at in columns:
-        marks = cells.text(block.cells[at]).drop_null() if block else pa.array([], pa.string())
-        is_text = len(marks) and np.isnan(cells.numbers(marks)).all()
-        (textual if is_text and not cells.matches(marks, _GAP).all() else numeric).append(at)
-    if textual:
-        names = some(table.columns[at] for at in textual)
-        entry.outcome.warnings.append(f"In {table.name}, these hold no votes: {names}.")
-    return numeric
+
+    def is_text(column: pa.Array) -> bool:
+        marks = cells.text(column).drop_null()
+        return bool(np.isnan(cells.numbers(marks)).all() and not cells.matches(marks, _GAP).all())
+
+    return [at for at in columns if not (block and is_text(block.cells[at]))]

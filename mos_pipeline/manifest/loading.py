@@ -117,6 +117,8 @@ def _explain(problem: ErrorDetails, root: yaml.Node | None) -> tuple[str, str]:
             return place, f"{problem['ctx']['error']}."
         case "model_type" | "dict_type":
             return place, f"expected keys and values, found {problem['input']!r:.60}."
+        case "too_short" | "string_too_short":
+            return place, "this is empty; fill it in or remove it."
         case _:
             return place, f"{problem['msg']}, not {problem['input']!r:.60}."
 

@@ -139,6 +139,7 @@ class Corpus(Section):
     columns: Columns = Columns()
     sheet: Annotated[str, BeforeValidator(str)] | None = None
     encoding: Encoding | None = None
+    delimiter: Literal[",", ";", "\t", "|", " "] | None = None
     keep: Names = []
     clips: Text | None = None
     exclude: Paths | None = None
@@ -218,7 +219,10 @@ class Manifest(Section):
             raise ValueError("there is nothing to build; add an entry under corpora or studies")
         needs_corpus = any(study.target == "mos" for study in self.studies.values())
         if not self.corpora and (needs_corpus or self.splits or self.calibration):
-            raise ValueError("splits, calibration and target: mos need an entry under corpora")
+            raise ValueError(
+                "splits, calibration and target: mos need an entry under corpora; for a table's "
+                "own column of that name, write target: MOS"
+            )
         _require_file_names("corpora", self.corpora)
         _require_file_names(
             "studies",

@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import dagster as dg
@@ -16,8 +16,10 @@ from mos_pipeline.orchestration.closing import closing_words
 from mos_pipeline.orchestration.metadata import metadata_of
 from mos_pipeline.steps import plan, run_step
 from mos_pipeline.store.build import Built, Folders, Step
+from mos_pipeline.store.digests import fingerprint
 
 NO_WARNINGS = "no_warnings"
+GRAPH_TAG = "mos_pipeline/graph"
 Events = Iterator[dg.AssetCheckResult | dg.MaterializeResult[None]]
 
 
@@ -35,6 +37,10 @@ class Build(dg.ConfigurableResource[None]):
         _show_tracebacks()
 
 
+def graph_of(steps: Iterable[str]) -> str:
+    return fingerprint(sorted(steps))
+
+
 def step_asset(step: Step, folders: Folders) -> dg.AssetsDefinition:
     """The step always runs and reports. Only its computation is skipped, when nothing changed."""
 
@@ -49,7 +55,7 @@ def step_asset(step: Step, folders: Folders) -> dg.AssetsDefinition:
         _show_tracebacks()
         try:
             with _logging_to(context.log):
-                built = _run_as_now_written(step, folders, force=build.is_forced)
+                built = _run_as_now_written(step, folders, context.run.tags, force=build.is_forced)
         except Refusal as refusal:
             if step.check:
                 yield _verdict(step.check, [str(refusal)], dg.AssetCheckSeverity.ERROR)
@@ -106,10 +112,13 @@ def _show_tracebacks() -> None:
     vars(sys).pop("tracebacklimit", None)
 
 
-def _run_as_now_written(step: Step, folders: Folders, *, force: bool) -> Built:
-    """A long-lived worker may have loaded an older manifest than the one on disk."""
+def _run_as_now_written(
+    step: Step, folders: Folders, tags: Mapping[str, str], *, force: bool
+) -> Built:
+    """A worker, or the daemon that launched the run, may have loaded an older manifest."""
     steps = plan(load_manifest(folders.data))
-    if step.name not in steps or steps[step.name].deps != step.deps:
+    is_known = step.name in steps and set(steps[step.name].deps) == set(step.deps)
+    if not is_known or tags.get(GRAPH_TAG) not in (None, graph_of(steps)):
         raise Refusal(
             "The manifest's entries have changed since these assets were loaded. Reload the "
             "definitions, restart any Celery workers, and run again."

@@ -5,6 +5,7 @@ so these are printed when the process exits.
 """
 
 import atexit
+import multiprocessing
 import sys
 
 from mos_pipeline.base.errors import Refusal
@@ -42,5 +43,6 @@ closing_words = ClosingWords()
 
 @atexit.register
 def _print_closing_words() -> None:
-    if text := closing_words.text():
+    # A step's own subprocess has seen only that step.
+    if not multiprocessing.parent_process() and (text := closing_words.text()):
         print(f"\n{text}", file=sys.stderr)

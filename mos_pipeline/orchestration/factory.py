@@ -6,7 +6,7 @@ import dagster as dg
 
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.manifest import MANIFEST_NAME, Schedule, load_manifest
-from mos_pipeline.orchestration.assets import Build, refusing_asset, step_asset
+from mos_pipeline.orchestration.assets import GRAPH_TAG, Build, graph_of, refusing_asset, step_asset
 from mos_pipeline.steps import plan
 from mos_pipeline.store.build import Folders
 
@@ -25,13 +25,17 @@ def build_definitions() -> dg.Definitions:
         folders = Folders.from_environment()
         manifest = load_manifest(folders.data)
         schedule = _nightly(manifest.schedule)
-        assets = [step_asset(step, folders) for step in plan(manifest).values()]
+        steps = plan(manifest)
+        assets = [step_asset(step, folders) for step in steps.values()]
     except Refusal as refusal:
         # Raising here would bury the message in a traceback, and silently stop the schedule.
-        schedule, assets = _nightly(Schedule()), [refusing_asset(refusal)]
+        schedule, steps, assets = _nightly(Schedule()), {}, [refusing_asset(refusal)]
+    job = dg.define_asset_job(
+        JOB, description="Bring every asset up to date.", run_tags={GRAPH_TAG: graph_of(steps)}
+    )
     return dg.Definitions(
         assets=assets,
-        jobs=[dg.define_asset_job(JOB, description="Bring every asset up to date.")],
+        jobs=[job],
         schedules=[schedule],
         resources={"build": Build()},
         executor=_executor(),
@@ -56,7 +60,7 @@ def _nightly(settings: Schedule) -> dg.ScheduleDefinition:
     except dg.DagsterInvalidDefinitionError:
         raise Refusal(
             f"{MANIFEST_NAME}, schedule.cron: '{settings.cron}' is not a cron expression. Give "
-            'five fields, as in "0 2 * * *".'
+            'minute (0-59), hour (0-23), day, month and weekday, as in "0 2 * * *".'
         ) from None
 
 

@@ -36,8 +36,11 @@ def open_delimited(source: Source, options: Options) -> Table:
             f"{source.name} is not a table that can be read. Save it as CSV, xlsx, Parquet or "
             "JSON Lines. If it is UTF-16 with no byte-order mark, set encoding: utf-16-le."
         )
-    layouts = {mark: _layout(opening[:SAMPLE_ROWS], mark, options) for mark in DELIMITERS}
+    sample = opening[:SAMPLE_ROWS]
+    layouts = {mark: _layout(sample, mark, options) for mark in options.delimiter or DELIMITERS}
     delimiter = max(layouts, key=lambda mark: layouts[mark].merit)
+    if delimiter == "," and not (options.delimiter or layouts[","].has_header):
+        _refuse_decimal_commas(source.name, sample)
 
     def grids() -> Iterator[Grid]:
         return ordered_map(lambda chunk: _split(*chunk, delimiter), chunks())
@@ -50,6 +53,19 @@ def _layout(lines: pa.Array, delimiter: str, options: Options) -> Layout:
         lines = lines[:5]  # one column, so there is little to learn
     grid = _split(1, lines, delimiter)
     return find_layout(sample_of(grid.lines.tolist(), grid.rows.to_pylist()), options)
+
+
+def _refuse_decimal_commas(name: str, lines: pa.Array) -> None:
+    """With no header, `clip 40,1` may be clip `clip` at 40.1 or clip `clip 40` at 1."""
+    rest = pc.replace_substring_regex(lines, r"\s\d+,\d+\b", "")
+    if (
+        pc.any(pc.match_substring(lines, ",")).as_py()
+        and not pc.any(pc.match_substring(rest, ",")).as_py()
+    ):
+        raise Refusal(
+            f"{name} has no header, and its commas could separate cells or be decimal marks. Set "
+            'delimiter: "," or delimiter: " " in the entry.'
+        )
 
 
 def _chunks(stream: io.TextIOWrapper, name: str) -> Iterator[tuple[int, pa.Array]]:

@@ -50,19 +50,18 @@ def find_layout(sample: Sample, options: Options) -> Layout:
         return Layout(0, 0, 0, [], 0)
     widths = Counter(len(row) for _, row in sample)
     usual = max(widths, key=lambda width: (widths[width], width))
-    line, first = next(
-        (entry for entry in sample if _is_data(entry[1], usual)),
-        sample[0],
-    )
+    first = next((row for _, row in sample if _is_data(row, usual)), sample[0][1])
     best = _best_header(sample, options)
-    if options.is_headerless(first):
-        # A first row with no score is still a row; only narrower lines above it are titles.
-        names = [str(position) for position in range(usual)]
-        above = [line for line, row in sample if len(row) == usual and sum(map(bool, row)) > 1]
-        start = min(above, default=line)
-        headerless = Layout(1, widths[usual] / len(sample), start - 1, names, usual, False)
-        return best if best.fit == 1 else headerless
-    return best
+    if best.fit == 1 or not options.is_headerless(first):
+        return best
+    # With no header to end it, only what could not be a damaged row passes for a title.
+    start = next((line for line, row in sample if not _is_title(row, usual)), sample[0][0])
+    names = [str(position) for position in range(usual)]
+    return Layout(1, widths[usual] / len(sample), start - 1, names, usual, has_header=False)
+
+
+def _is_title(row: list[str], width: int) -> bool:
+    return row[0].startswith("#") or (len(row) != width and not re.search(r"\d", "".join(row)))
 
 
 def _is_data(row: list[str], width: int) -> bool:
@@ -73,7 +72,7 @@ def _best_header(sample: Sample, options: Options) -> Layout:
     best = None
     for index, (line, row) in enumerate(sample):
         fit = options.judge(row)
-        if best is None or fit >= best.fit:
+        if best is None or (fit >= best.fit and row != best.columns):
             layout = _layout_under(line, row, [row for _, row in sample[index + 1 :]], fit)
             best = layout if best is None or layout.merit > best.merit else best
         if best.fit == 1 and best.agreement > 0.5:
@@ -87,6 +86,8 @@ def _layout_under(line: int, header: list[str], body: list[list[str]], fit: floa
     numbered = all(row[0] == str(number) for number, row in enumerate(body[:20], 1))
     if usual == len(header) + 1 and numbered and body[0][-1]:
         header = ["", *header]  # R writes no header above its row numbers
+    elif usual == len(header) - 1 and header[0] == "#":
+        header = header[1:]  # NumPy writes the header as a comment
     named = _filled_width(header)
     agreeing = sum(_filled_width(row) <= named <= len(row) for row in body)
     return Layout(fit, agreeing / len(body) if body else 1, line, header, usual)
@@ -120,7 +121,7 @@ def _cut(grid: Grid, layout: Layout, wanted: Sequence[int]) -> Block:
 
     ragged = is_row & ~fits
     unreadable = [line for line in grid.unreadable if line.line > layout.header_line] + [
-        Unreadable(int(line), f"it has {len(row)} cells, and the table {least}", ",".join(row))
+        Unreadable(int(line), f"its cells number {len(row)}, not {least}", " | ".join(row))
         for line, row in zip(grid.lines[ragged], grid.rows.filter(ragged).to_pylist(), strict=True)
     ]
     good = is_row & fits

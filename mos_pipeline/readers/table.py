@@ -45,3 +45,4 @@ class Options:
     is_headerless: Callable[[Sequence[str]], bool] = lambda _: False
     sheet: str | None = None
     encoding: str | None = None
+    delimiter: str | None = None

@@ -15,7 +15,7 @@ def cell(value: object, column: Iterable[object] = ()) -> str:
         return f"{value:,}"
     if isinstance(value, float):
         largest = max(abs(other) for other in (value, *column) if isinstance(other, float))
-        return f"{value:,.{4 if largest < 1.5 else 2}f}"
+        return f"{value:z,.{4 if largest < 1.5 else 2}f}"
     return "" if value is None else str(value)
 
 

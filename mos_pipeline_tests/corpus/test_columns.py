@@ -40,7 +40,9 @@ def test_headers_respelled_by_matlab_and_r_match(project, header):
 
 def test_a_headerless_file_is_read_by_position_from_its_first_row(project):
     settings = {"scale": PERCENT, "columns": {"src": 0, "mos": 3}}
-    project.corpus("a.txt", "Lab 4\na 1 2 bad\nb 1 2 40.5\nc  1 2 60\n", "lab", **settings).run()
+    project.corpus(
+        "a.txt", "Our lab\nold town 1 2 9\nb 1 2 40.5\nc  1 2 60\n", "lab", **settings
+    ).run()
     assert project.scores == {"b": 40.5, "c": 60}
     assert project.drops == [(2, "dropped_malformed")]
 
@@ -51,6 +53,10 @@ def test_a_headerless_file_is_read_by_position_from_its_first_row(project):
         ("name,MOS,score\na,3,4", {}, ["'MOS'", "'score'", "columns: {mos: MOS}"]),
         ("name,file,mos\na,b,4", {}, ["'name'", "'file'", "columns: {src: name}"]),
         ("name,dmos\na,3", {}, ["higher_is_better"]),
+        ("name,Quality,MOS (std)\na,3,1.2", {}, ["the score"]),
+        (",mos\na,3", {}, ['columns: {src: ""}']),
+        ("SRC,PVS,MOS\ns,a,3\ns,b,4", {}, ["columns: {src: PVS}"]),
+        ("a 3,1\nb 4,5", {"columns": {"src": 0, "mos": 1}}, ['delimiter: " "']),
         ("name,quality\na,3", {}, ["the score", "name, quality"]),
         ("a,3\nb,4", {}, ["columns: {src: 0, mos: 1}"]),
         ("name,Quality\na,3", {"columns": {"mos": "Qualty"}}, ["Did you mean 'Quality'"]),
@@ -62,6 +68,15 @@ def test_a_headerless_file_is_read_by_position_from_its_first_row(project):
 def test_doubt_is_refused_with_the_line_that_settles_it(project, text, settings, words):
     message = project.corpus("a.csv", text, "lab", scale=ONE_TO_FIVE, **settings).refusal()
     assert all(word in message for word in words), message
+
+
+def test_a_stated_delimiter_settles_decimal_commas(project):
+    project.corpus("a.txt", "a 3,1\nb 4,5", columns={"src": 0, "mos": 1}, delimiter=" ").run()
+    assert project.scores == {"a": 3.1, "b": 4.5}
+
+
+def test_even_one_name_repeated_with_another_score_is_warned_of(project):
+    assert "1 of 2 rows repeat" in project.corpus("a.csv", "name,mos\na,2\na,3").run().warnings
 
 
 def test_stated_columns_settle_doubt(project):
@@ -93,6 +108,7 @@ def test_kept_columns_keep_their_values_and_are_null_elsewhere(project):
     [
         ("x.txt", "clip0.mp4\r\n\r\n ghost \r\n"),
         ("x.csv", "clip0\nghost"),
+        ("x.txt", "name;why\nclip0;black\nghost;"),
         ("x.csv", "why,name\nblack,clip0\n,ghost"),
     ],
 )

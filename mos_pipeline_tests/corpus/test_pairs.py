@@ -20,7 +20,7 @@ def test_strengths_follow_the_odds_and_a_tie_is_half_a_win(project):
 
 
 def test_only_a_component_with_two_anchors_enters_the_corpus(project):
-    pairs(project, PAIRS, "x,80\nz,20\np,50").run()
+    pairs(project, PAIRS, "x.mp4,80\nz,20\np,50").run()
     assert project.column("mos") == pytest.approx([80, 50, 20])
     assert set(project.column("mos_native_scale")) == {"bradley-terry-1"}
     assert project.summary["dropped_unanchored"] == 2

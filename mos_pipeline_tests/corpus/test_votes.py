@@ -47,7 +47,20 @@ def test_a_numeric_column_that_is_no_rater_is_refused_until_kept(project):
     assert votes(project, text, keep=["crf"]).run().column("mos_native") == [3.5] * 4
 
 
+def test_summaries_are_named_as_no_raters_and_an_unheaded_column_is_one(project):
+    votes(project, "clip,r1,,r3,Mean rating,95% CI,SD\na,3,4,5,4,2.5,1").run()
+    assert (project.scores, project.column("n_ratings")) == ({"a": 4}, [3])
+    assert "not raters: Mean rating, 95% CI, SD" in project.warnings
+
+
+def test_a_file_for_each_rater_is_read(project):
+    project.write("b.csv", "clip,score\na,4")
+    votes(project, "clip,score\na,3", path="*.csv", method="bt500").run()
+    assert list(project.csv("raters/panel")["rater"]) == ["a.csv", "b.csv"]
+
+
 def test_a_long_table_with_an_unknown_rater_column_is_not_taken_for_wide(project):
+    assert "rater: HEADER" in votes(project, "clip,who,quality\na,1,3\na,2,4\na,3,4").refusal()
     assert "rater: HEADER" in votes(project, "clip,who,score\na,1,3\na,2,4").refusal()
 
 

@@ -5,6 +5,7 @@ import shutil
 import dagster as dg
 import pytest
 
+from mos_pipeline.orchestration.assets import GRAPH_TAG
 from mos_pipeline_tests.operations.services import free_port, module, program, running, wait_for
 from mos_pipeline_tests.project import BIN, ROOT, clips
 
@@ -72,3 +73,4 @@ def test_the_schedule_picks_up_an_edit_and_repairs_a_deleted_output(project, hom
     assert (run.is_success, run.tags["dagster/schedule_name"]) == (True, "nightly")
     assert "edited0" in project.scores
     assert (project.out / "shards/konvid-1k.parquet").exists()
+    assert GRAPH_TAG in run.tags

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import dagster as dg
@@ -6,7 +7,7 @@ import pytest
 from mos_pipeline.corpus.schema import AUDIT
 from mos_pipeline.orchestration import build_definitions
 from mos_pipeline_tests.importance.graphs import NAMES
-from mos_pipeline_tests.project import clips
+from mos_pipeline_tests.project import BIN, ROOT, clips
 
 
 @pytest.fixture
@@ -77,6 +78,24 @@ def test_definitions_older_than_the_manifest_say_to_reload(project, load):
     assert "Reload" in failure.step_failure_data.error.message
 
 
+def test_a_run_scheduled_before_an_entry_was_added_says_to_reload(project, load):
+    project.shards({"lsvq": clips(1)})
+    tags = load().resolve_job_def("all_assets").run_tags
+    project.shards({"lsvq": clips(1), "konvid-1k": clips(1)}).run()
+    result = (
+        load().resolve_job_def("all_assets").execute_in_process(raise_on_error=False, tags=tags)
+    )
+    assert "Reload" in result.get_step_failure_events()[0].step_failure_data.error.message
+
+
+def test_the_manuals_failure_sensor_loads(project, load):
+    project.shards({"lsvq": clips(1)})
+    manual = (ROOT / "docs/operations.md").read_text()
+    (project.root / "alerts.py").write_text(manual.partition("```python\n")[2].partition("```")[0])
+    command = [BIN / "dagster", "definitions", "validate", "-m", "alerts"]
+    assert subprocess.run(command, cwd=project.root, env=project.environment()).returncode == 0
+
+
 def test_a_broken_manifest_keeps_the_schedule_and_fails_its_runs(project, load):
     project.shards({"lsvq": clips(1)}, schedule={"cron": "nightly"})
     definitions = load()
@@ -93,6 +112,6 @@ def test_the_schedule_skips_a_night_while_a_run_is_unfinished(project, load):
         definitions.resolve_job_def("all_assets"),
     )
     with dg.instance_for_test() as instance:
-        assert isinstance(schedule(dg.build_schedule_context(instance)), dg.RunRequest)
+        assert schedule.evaluate_tick(dg.build_schedule_context(instance)).run_requests
         instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED)
-        assert isinstance(schedule(dg.build_schedule_context(instance)), dg.SkipReason)
+        assert schedule.evaluate_tick(dg.build_schedule_context(instance)).skip_message

@@ -43,6 +43,7 @@ SAVED = {
     "aligned.txt": 'name          mos\n"café 1.mp4"  3.5\n007           4\nNA\t1.25\n',
     "titled.csv": "Ratings, spring term\nFile,ratings.csv\n\n" + CSV,
     "respelled.csv": CSV.replace("name,mos", " Video Name ,MOS (1-5)"),
+    "numpy.txt": '# name mos\n"café 1.mp4" 3.5\n007 4\nNA 1.25\n',
     "indexed.csv": FRAME.to_csv(),
     "r.txt": '"name" "mos"\n"1" "café 1.mp4" 3.5\n"2" "007" 4\n"3" "NA" 1.25\n',
     "trailing-commas.csv": CSV.replace("\n", ",\n").replace("mos,", "mos"),
