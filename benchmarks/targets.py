@@ -3,12 +3,14 @@
 Usage: python -m benchmarks.targets [ROUNDS]   (needs about 8 GB in the temporary folder)
 """
 
+import os
 import shutil
 import statistics
 import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.make_shards import CORPORA, write_folder
@@ -18,8 +20,10 @@ HERE = Path(__file__).parent
 
 
 def prepare(root: Path) -> None:
-    for factor in (1, 10, 30):
-        write_folder(root / f"factor{factor}", factor, seed=0)
+    # In processes of their own, because a child's peak memory starts at its parent's.
+    factors = (30, 10, 1)
+    with ProcessPoolExecutor() as pool:
+        list(pool.map(write_folder, [root / f"factor{n}" for n in factors], factors, [0] * 3))
     shutil.copytree(root / "factor1", root / "floor")
     for shard in (root / "floor").glob("*.jsonl"):
         shard.write_text("".join(shard.read_text().splitlines(keepends=True)[:6]))
@@ -31,6 +35,7 @@ def one_round(root: Path, number: int) -> Iterator[tuple[str, Cost]]:
     def ready(folder: str) -> list[Path]:
         """Every contender starts with no outputs, and with its inputs in the page cache."""
         shutil.rmtree(out, ignore_errors=True)
+        os.sync()  # or this run would pay for writing back the last one's files
         shards = [root / folder / f"{label}.jsonl" for label in CORPORA]
         for shard in shards:
             with shard.open("rb") as file:
