@@ -5,7 +5,8 @@ import dagster as dg
 import pytest
 
 from mos_pipeline.corpus.schema import AUDIT
-from mos_pipeline.orchestration import build_definitions
+from mos_pipeline.orchestration import assets, build_definitions
+from mos_pipeline.orchestration.closing import ClosingWords
 from mos_pipeline_tests.importance.graphs import NAMES
 from mos_pipeline_tests.project import BIN, ROOT, clips
 
@@ -14,6 +15,7 @@ from mos_pipeline_tests.project import BIN, ROOT, clips
 def load(project, monkeypatch):
     monkeypatch.setenv("MOS_PIPELINE_DATA", str(project.data))
     monkeypatch.setenv("MOS_PIPELINE_OUT", str(project.out))
+    monkeypatch.setattr(assets, "closing_words", ClosingWords())  # or they follow pytest's own
     return build_definitions
 
 
