@@ -136,4 +136,6 @@ def _heights(means: Means, knots: Floats, bend: float) -> Floats:
         return np.r_[np.sqrt(means.count) * misfit / means.noise, parameters[2:] / bend]
 
     start, low, high = np.transpose([(60, -100, 300), (25, 5, 500), *[(0, -5, 5)] * _SEGMENTS])
-    return heights(least_squares(residuals, start, bounds=(low, high), x_scale=high - low).x)
+    # The centre and width can trade against each other for ever, with no effect on the curve.
+    fit = least_squares(residuals, start, bounds=(low, high), x_scale=high - low, ftol=1e-4)
+    return heights(fit.x)
