@@ -7,7 +7,7 @@ from benchmarks.coverage import coverage
 from mos_pipeline.importance import permutation
 from mos_pipeline_tests.importance.graphs import NAMES, WEIGHTS, drops, frames, linear, study
 
-NOTES_COLUMNS = ["rank", "feature", "baseline_plcc", "permuted_plcc", "drop", "drop_std"]
+PLAIN_COLUMNS = ["rank", "feature", "baseline_plcc", "permuted_plcc", "drop", "drop_std"]
 
 
 def test_the_plain_columns_follow_the_method_whatever_the_chunks(project, monkeypatch):
@@ -22,11 +22,11 @@ def test_the_plain_columns_follow_the_method_whatever_the_chunks(project, monkey
     ]
     baseline, *plccs = ((rows[NAMES] @ WEIGHTS).corr(rows["vmaf"]) for rows in [sample, *shuffled])
     plain = study(project, table=table, sample=300, diagnostics=False).run().csv("importance/s")
-    assert list(plain) == NOTES_COLUMNS
+    assert list(plain) == PLAIN_COLUMNS
     expected = [baseline, np.mean(plccs), baseline - np.mean(plccs), np.std(plccs)]
     assert list(plain.iloc[0, 2:]) == pytest.approx(expected, abs=1e-6)
     full = study(project, table=table, sample=300).run().csv("importance/s")
-    assert full[NOTES_COLUMNS].equals(plain)
+    assert full[PLAIN_COLUMNS].equals(plain)
 
 
 def test_drops_agree_with_scikit_learn_within_shuffle_noise(project):

@@ -22,7 +22,7 @@ def program(name):
 
 
 def module(name):
-    if not importlib.util.find_spec(name):
+    if not importlib.util.find_spec(name.partition(".")[0]):
         lacking(f"{name} is not installed; .ci/run installs it")
     return importlib.import_module(name)
 

@@ -31,6 +31,7 @@ def test_the_multiprocess_executor_gives_the_same_bytes(project):
 
 @pytest.fixture
 def postgres(tmp_path):
+    module("dagster_postgres")
     initdb, server, port = program("initdb"), program("postgres"), free_port()
     owner = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root
     with tempfile.TemporaryDirectory() as folder:
