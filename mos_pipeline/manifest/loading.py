@@ -1,6 +1,7 @@
 """Reading the manifest's YAML within limits, and wording what is wrong with it."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -27,7 +28,11 @@ def load_manifest(data_folder: Path) -> Manifest:
         )
     if path.stat().st_size > limits.MANIFEST_BYTES:
         raise Refusal(f"{path} is over 1 MiB. Use globs instead of long lists of files.")
-    data = path.read_bytes()
+    return _parse(path, path.read_bytes())
+
+
+@lru_cache(maxsize=1)  # every step looks at the manifest again, and it has rarely changed
+def _parse(path: Path, data: bytes) -> Manifest:
     try:
         loader = _Loader(data.decode(encoding_of(data, str(path))))
         root = loader.get_single_node()
