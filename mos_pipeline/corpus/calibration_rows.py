@@ -8,10 +8,11 @@ import numpy as np
 
 from mos_pipeline.base import engine
 from mos_pipeline.base.statistics import Codes, Floats
-from mos_pipeline.corpus.curve import Mask, Means
+from mos_pipeline.corpus.curve import Means
 from mos_pipeline.corpus.dedup import Shard, create_shard_rows
 from mos_pipeline.corpus.sources import OWN
 from mos_pipeline.readers import cells
+from mos_pipeline.readers.cells import Mask
 
 
 @dataclass(frozen=True)

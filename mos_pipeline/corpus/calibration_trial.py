@@ -8,7 +8,8 @@ from scipy.sparse.csgraph import connected_components
 from mos_pipeline.base.outcome import Records
 from mos_pipeline.base.statistics import MEASURES, Bootstrap, Codes, Floats, rmse, sums
 from mos_pipeline.corpus.calibration_rows import RatedRows
-from mos_pipeline.corpus.curve import Axis, Mask, align
+from mos_pipeline.corpus.curve import Axis, align
+from mos_pipeline.readers.cells import Mask
 
 MIN_GAIN = 0.05
 MIN_SHARED = 10  # clips, for two corpora to be judged together

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import least_squares
 from scipy.special import expit
 
 from mos_pipeline.base.statistics import Codes, Floats, weighted_counts
-
-Mask = NDArray[np.bool_]
+from mos_pipeline.readers.cells import Mask
 
 _SEGMENTS = 12
 # How far a segment's steepness usually departs from the logistic's, as a log ratio.

@@ -99,13 +99,13 @@ class Labels:
         return rows, native
 
     def _score(self, rows: Rows, native: Floats, table: Table, binding: Binding) -> Scores:
-        which, labels = self._labels(rows)
+        given = pc.coalesce(rows["corpus_source"], rows["corpus"], self.entry.name)
+        which, labels = self._labels(given)
         is_dmos = normalised(binding.headers["mos"]) == "dmos"
         scales = []
         for index, label in enumerate(labels):
             mine = (which == index) & rows.alive
             if label is None or not mine.any():
-                given = pc.coalesce(rows["corpus_source"], rows["corpus"], self.entry.name)
                 rows.drop(mine, UNKNOWN_CORPUS, "its corpus is not built in", given)
                 scales.append(_NO_SCALE)
                 continue
@@ -128,11 +128,10 @@ class Labels:
             slope,
         )
 
-    def _labels(self, rows: Rows) -> tuple[np.ndarray, list[str | None]]:
+    def _labels(self, given: pa.Array) -> tuple[np.ndarray, list[str | None]]:
         """Each row's place in a short list of labels, in which None stands for any unknown one."""
         if self._stated:
-            return np.zeros(len(rows), int), [label_of(self.entry.name)]
-        given = pc.coalesce(rows["corpus_source"], rows["corpus"], self.entry.name)
+            return np.zeros(len(given), int), [label_of(self.entry.name)]
         which, distinct = cells.codes(given)
         known = list(SCALE_CONVERSIONS)
         places = pc.index_in(pc.utf8_lower(distinct), pa.array(known)).fill_null(len(known))
@@ -153,7 +152,7 @@ def is_outside(scores: Floats, scale: Scale) -> cells.Mask:
     return (scores < low) | (scores > high)
 
 
-def drop_summaries(rows: Rows, prefix: str = "") -> None:
+def drop_summaries(rows: Rows) -> None:
     """Drop the rows that people add to a sheet under names such as Total and Average."""
     is_summary = cells.matches(rows["src"], _SUMMARY_ROW)
-    rows.drop(is_summary, prefix + MALFORMED, "it sums up other rows", rows["src"])
+    rows.drop(is_summary, MALFORMED, "it sums up other rows", rows["src"])
