@@ -22,12 +22,12 @@ from sklearn.inspection import permutation_importance
 from sureal.subjective_model import SubjectMLEModelProjectionSolver
 
 from mos_pipeline.base.outcome import Outcome
-from mos_pipeline.corpus import bradley_terry
-from mos_pipeline.corpus.raters import Grouping, recover
 from mos_pipeline.importance.sample import Sample, draw_sample
 from mos_pipeline.importance.study import rank_features
 from mos_pipeline.manifest import Study
 from mos_pipeline.store.inputs import Inputs
+from mos_pipeline.subjective import bradley_terry
+from mos_pipeline.subjective.raters import Grouping, recover
 
 SAMPLE = Path(__file__).parents[1] / "data" / "sample"
 

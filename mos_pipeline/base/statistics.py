@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Matrix = NDArray[np.floating]
 Codes = NDArray[np.intp]
 
 RESAMPLES = 2000

@@ -1,1 +1,1 @@
-"""From label files to one corpus: shards, dedup, splits and calibration, as plain functions."""
+"""The shards as one table: duplicates, source videos, and changes between builds."""

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from mos_pipeline.base import engine
 from mos_pipeline.base.outcome import Outcome
-from mos_pipeline.corpus.schema import DEDUPS, IDENTITY
+from mos_pipeline.ingest.schema import DEDUPS, IDENTITY
 from mos_pipeline.store.formats import BATCH_ROWS, parquet_writer, write_parquet
 
 _PAIRS_SHOWN = 30

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from mos_pipeline.base import engine
-from mos_pipeline.corpus.scales import SCALE_CONVERSIONS
+from mos_pipeline.catalog.scales import SCALE_CONVERSIONS
 from mos_pipeline.readers import cells
 
 # A clip that nothing else is known about is its own source, under this prefix.

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.base.parallel import ordered_map, with_progress
-from mos_pipeline.corpus import dedup, fields
+from mos_pipeline.corpus import dedup
 from mos_pipeline.corpus.dedup import Shard
-from mos_pipeline.corpus.schema import AUDIT, DEDUPS, LEDGER, UNIFIED, WHERE_GIVEN
+from mos_pipeline.ingest import fields
+from mos_pipeline.ingest.schema import AUDIT, DEDUPS, LEDGER, UNIFIED, WHERE_GIVEN
 from mos_pipeline.store.formats import BATCH_ROWS, json_lines, parquet_writer
 from mos_pipeline.store.streaming import Sink
 

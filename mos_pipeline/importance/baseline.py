@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from mos_pipeline.base.errors import Refusal, some
-from mos_pipeline.base.statistics import rmse, sums
-from mos_pipeline.importance.permutation import CHUNK_ROWS, Experiment, Matrix
+from mos_pipeline.base.statistics import Matrix, rmse, sums
+from mos_pipeline.importance.permutation import CHUNK_ROWS, Experiment
 from mos_pipeline.importance.sample import Sample
 from mos_pipeline.manifest import Study
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mos_pipeline.base.statistics import Floats
-from mos_pipeline.importance.permutation import CHUNK_ROWS, Matrix
+from mos_pipeline.base.statistics import Floats, Matrix
+from mos_pipeline.importance.permutation import CHUNK_ROWS
 
 STRONG_CORRELATION = 0.9
 _FIT_ROWS = 50_000

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mos_pipeline.base.parallel import ordered_map, with_progress
-from mos_pipeline.base.statistics import Bootstrap, Codes, Floats, plcc, rmse, sums
+from mos_pipeline.base.statistics import Bootstrap, Codes, Floats, Matrix, plcc, rmse, sums
 
-Matrix = NDArray[np.floating]
 Predict = Callable[[Matrix], NDArray[np.number]]
 
 # Small enough for a model's layers to stay in the processor's cache.

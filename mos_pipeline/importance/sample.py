@@ -7,13 +7,12 @@ import numpy as np
 
 from mos_pipeline.base.errors import Refusal, did_you_mean, some
 from mos_pipeline.base.outcome import Outcome
-from mos_pipeline.base.statistics import Codes, Floats
-from mos_pipeline.importance.features import Frames, read_frames
-from mos_pipeline.importance.model import Model
-from mos_pipeline.importance.model_card import Card, read_card
-from mos_pipeline.importance.permutation import Matrix
+from mos_pipeline.base.statistics import Codes, Floats, Matrix
+from mos_pipeline.features.frames import Frames, read_frames
 from mos_pipeline.importance.viewers import UnifiedCorpus, join_viewers
 from mos_pipeline.manifest import Study
+from mos_pipeline.models.card import Card, read_card
+from mos_pipeline.models.model import Model
 from mos_pipeline.store.inputs import Inputs
 
 MIN_ROWS = 30

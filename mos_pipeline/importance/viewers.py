@@ -10,7 +10,7 @@ from mos_pipeline.base import engine
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.base.text import VIDEO_SUFFIX
-from mos_pipeline.importance.features import Frames
+from mos_pipeline.features.frames import Frames
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,8 @@ Paths = Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1)]
 Names = Annotated[list[Text], BeforeValidator(_as_list), AfterValidator(_distinct)]
 Features = Annotated[Names, Field(min_length=1)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
-Column = str | Annotated[int, Field(ge=0)] | None
+Position = Annotated[int, Field(ge=0)]
+Column = str | Position | None
 
 
 class Section(BaseModel):
@@ -91,7 +92,7 @@ class StatedScale(Section):
 class Columns(Section):
     """Which column holds which field: a header, or a position in a file that has no header."""
 
-    src: Column = None
+    src: Column | Annotated[list[Text | Position], Field(min_length=1)] = None
     src_sha256: Column = None
     mos: Column = None
     mos_std_dev: Column = None
@@ -132,6 +133,15 @@ class Columns(Section):
         return self
 
 
+class RawFormat(Section):
+    """What a `.yuv` file does not say about itself."""
+
+    width: Annotated[int, Field(gt=0)] | None = None
+    height: Annotated[int, Field(gt=0)] | None = None
+    pix_fmt: Text | None = None
+    framerate: Annotated[float, Field(gt=0)] | None = None
+
+
 class Corpus(Section):
     path: Paths
     kind: Annotated[Literal["mos", "votes", "pairs"], Keyword] = "mos"
@@ -141,12 +151,17 @@ class Corpus(Section):
     encoding: Encoding | None = None
     delimiter: Literal[",", ";", "\t", "|", " "] | None = None
     keep: Names = []
+    ignore: Names = []
     clips: Text | None = None
+    references: Text | None = None
+    raw: RawFormat = RawFormat()
+    features: Paths | None = None
     exclude: Paths | None = None
     test_list: Paths | None = None
     optional: bool = False
     max_dropped: float = Field(default=0.2, ge=0, le=1)
     method: Annotated[Literal["mean", "bt500", "p910"], Keyword] | None = None
+    differential: bool = False
     anchors: Paths | None = None
     citation: Text | None = None
 
@@ -154,6 +169,10 @@ class Corpus(Section):
     def _keys_suit_the_kind(self) -> Self:
         if self.method and self.kind != "votes":
             raise ValueError("method applies to raw votes; add kind: votes")
+        if self.differential and self.kind != "votes":
+            raise ValueError("differential applies to raw votes; add kind: votes")
+        if self.references and not self.clips:
+            raise ValueError("references need the encodes too; name their folder with clips")
         if self.anchors and self.kind != "pairs":
             raise ValueError("anchors apply to paired comparisons; add kind: pairs")
         if self.kind == "pairs" and (self.scale or self.keep):
@@ -189,6 +208,7 @@ class Study(Section):
 class Splits(Section):
     val: float = Field(default=0.1, ge=0, lt=1)
     test: float = Field(default=0.1, ge=0, lt=1)
+    seed: Annotated[int, Field(ge=0)] | None = None
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
@@ -201,6 +221,10 @@ class Calibration(Section):
     via: Annotated[Literal["vmaf"], Keyword]
 
 
+class Measure(Section):
+    model: Text = "vmaf_v0.6.1"
+
+
 class Schedule(Section):
     cron: Text = "0 2 * * *"
     timezone: Annotated[str, AfterValidator(_known_timezone)] = "UTC"
@@ -211,6 +235,7 @@ class Manifest(Section):
     studies: dict[str, Study] = {}
     splits: Splits | None = None
     calibration: Calibration | None = None
+    measure: Measure = Measure()
     schedule: Schedule = Schedule()
 
     @model_validator(mode="after")

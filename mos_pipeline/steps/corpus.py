@@ -6,9 +6,9 @@ from functools import partial
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.corpus.changes import record_changes
 from mos_pipeline.corpus.dedup import Shard, write_dedup_report
-from mos_pipeline.corpus.shard import build_shard
-from mos_pipeline.corpus.shard_writer import ShardFiles
 from mos_pipeline.corpus.unify import UnifiedFiles, unify
+from mos_pipeline.ingest.shard import build_shard
+from mos_pipeline.ingest.shard_writer import ShardFiles
 from mos_pipeline.manifest import Corpus, Manifest, identifier
 from mos_pipeline.report import charts
 from mos_pipeline.store.build import Step, Work

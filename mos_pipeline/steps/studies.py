@@ -71,7 +71,7 @@ def _importance(name: str, study: Study, work: Work) -> Outcome:
 
 def _subsets(name: str, study: Study, work: Work) -> Outcome:
     from mos_pipeline.importance.sample import draw_sample
-    from mos_pipeline.importance.subsets import compare_subsets
+    from mos_pipeline.training.subsets import compare_subsets
 
     outcome = Outcome()
     sample = draw_sample(study, work.inputs, _corpus(work), outcome)

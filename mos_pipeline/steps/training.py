@@ -3,7 +3,6 @@
 from functools import partial
 
 from mos_pipeline.base.outcome import Outcome
-from mos_pipeline.corpus.training_set import refuse_leaks, write_training_set
 from mos_pipeline.manifest import Manifest
 from mos_pipeline.report import charts
 from mos_pipeline.steps.corpus import (
@@ -17,6 +16,7 @@ from mos_pipeline.steps.corpus import (
 from mos_pipeline.store.build import Step, Work
 from mos_pipeline.store.formats import describe_frame, describe_parquet, write_csv
 from mos_pipeline.store.outputs import STATE
+from mos_pipeline.training.training_set import refuse_leaks, write_training_set
 
 _SPLITS = "source_splits"
 _CALIBRATION = "calibration"
@@ -57,7 +57,7 @@ def steps(manifest: Manifest) -> list[Step]:
 
 
 def _splits(manifest: Manifest, work: Work) -> Outcome:
-    from mos_pipeline.corpus.splits import assign_splits
+    from mos_pipeline.training.splits import assign_splits
 
     shards, target = upstream_shards(manifest, work), work.stage(_ASSIGNMENTS)
     outcome = assign_splits(
@@ -68,8 +68,8 @@ def _splits(manifest: Manifest, work: Work) -> Outcome:
 
 
 def _calibration(manifest: Manifest, work: Work) -> Outcome:
-    from mos_pipeline.corpus.calibration import calibrate
-    from mos_pipeline.corpus.calibration_rows import rated_rows
+    from mos_pipeline.training.calibration.rows import rated_rows
+    from mos_pipeline.training.calibration.verdicts import calibrate
 
     rows = rated_rows(upstream_shards(manifest, work), work.published(_ASSIGNMENTS), work.scratch)
     labels = [corpus["corpus"] for corpus in work.upstream[_SPLITS].outcome.tables["corpora"]]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mos_pipeline.corpus.schema import AUDIT
+from mos_pipeline.ingest.schema import AUDIT
 from mos_pipeline_tests.project import Project, clips, sha
 
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from benchmarks.make_shards import write_folder
-from mos_pipeline.corpus import labels
+from mos_pipeline.ingest import labels
 from mos_pipeline.store.summary import strangers
 from mos_pipeline_tests.operations.services import lacking
 from mos_pipeline_tests.project import Project, clips
@@ -60,7 +60,7 @@ def test_kill_9_at_any_moment_leaves_whole_files_and_the_next_run_recovers(versi
     project, old, new = versions
     start = shutil.copytree(project.out, project.root / "start")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "mos_pipeline.corpus.splits"])
+    context.set_forkserver_preload([__name__, "mos_pipeline.training.splits"])
 
     def attempt(moment, only):
         shutil.rmtree(project.out)

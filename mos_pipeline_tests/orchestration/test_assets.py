@@ -4,7 +4,7 @@ import sys
 import dagster as dg
 import pytest
 
-from mos_pipeline.corpus.schema import AUDIT
+from mos_pipeline.ingest.schema import AUDIT
 from mos_pipeline.orchestration import assets, build_definitions
 from mos_pipeline.orchestration.closing import ClosingWords
 from mos_pipeline_tests.importance.graphs import NAMES

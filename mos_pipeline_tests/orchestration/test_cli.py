@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from benchmarks import make_shards, peer_rowwise
-from mos_pipeline.corpus.schema import AUDIT
+from mos_pipeline.ingest.schema import AUDIT
 from mos_pipeline_tests.project import ROOT, Project, clips
 
 

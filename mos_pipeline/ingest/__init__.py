@@ -1,0 +1,1 @@
+"""Labels, votes, pairs and lists turned into a shard, with the ledger of rows and columns."""

@@ -1,0 +1,101 @@
+"""Which columns and constants go into each of a model's inputs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mos_pipeline.base.errors import Refusal, did_you_mean, some
+from mos_pipeline.catalog.feature_names import plain_name
+
+Parts = Sequence[str | float]  # columns by name, and constants
+
+_TYPES = {
+    "tensor(float)": np.float32,
+    "tensor(double)": np.float64,
+    "tensor(float16)": np.float16,
+    "tensor(int64)": np.int64,
+    "tensor(int32)": np.int32,
+}
+
+
+@dataclass(frozen=True)
+class Feed:
+    name: str
+    dtype: Any
+    parts: Parts
+    row_shape: tuple[int, ...]
+    batch: int | None  # rows at a time, if the model fixes that
+    is_bare_row: bool  # the input has no batch dimension
+
+
+def plan_feeds(
+    model: str, nodes: Sequence[Any], features: Sequence[str] | None, stated: Mapping[str, Parts]
+) -> list[Feed]:
+    """The inputs that the study does not state take the features."""
+    names = [node.name for node in nodes]
+    if strangers := [name for name in stated if name not in names]:
+        raise Refusal(
+            f"{model} has no input '{strangers[0]}'.{did_you_mean(strangers[0], names)} Its inputs "
+            f"are {some(names, 12)}; correct `inputs`."
+        )
+    parts, unstated = dict(stated), [node for node in nodes if node.name not in stated]
+    if len(unstated) > 1 and all(width(node) == 1 for node in unstated):
+        parts |= _one_column_each(model, [node.name for node in unstated], features)
+    elif unstated and features:
+        main = next((node for node in unstated if width(node) == len(features)), unstated[0])
+        parts[main.name] = features
+    elif unstated:
+        raise Refusal(
+            f"{model} does not name the columns of its input '{unstated[0].name}', and no JSON "
+            "beside it does. List them in the model's order, as in features: [adm2, vif_scale0, "
+            "vif_scale1, vif_scale2, vif_scale3, motion2]."
+        )
+    return [_feed(model, node, parts.get(node.name)) for node in nodes]
+
+
+def width(node: Any) -> int | None:
+    """How many values a row has in this input or output; None if the model does not say."""
+    row = node.shape[1:]
+    return math.prod(row) if node.shape and all(isinstance(size, int) for size in row) else None
+
+
+def _one_column_each(
+    model: str, names: list[str], features: Sequence[str] | None
+) -> dict[str, Parts]:
+    """Inputs take the features of their own names, and any others take the rest in order."""
+    features = features or names
+    if len(features) != len(names):
+        raise Refusal(
+            f"{model} has {len(names)} inputs of one value each ({some(names, 12)}), but there are "
+            f"{len(features)} features. Correct `features`, or feed the others through `inputs`."
+        )
+    by_name = {plain_name(feature): feature for feature in features}
+    matched = {name: name if name in features else by_name.get(plain_name(name)) for name in names}
+    rest = (feature for feature in features if feature not in matched.values())
+    return {name: [feature or next(rest)] for name, feature in matched.items()}
+
+
+def _feed(model: str, node: Any, parts: Parts | None) -> Feed:
+    size = width(node)
+    if parts is None:
+        raise Refusal(
+            f"{model} has another input, '{node.name}', of {size or 'some'} values a row. Give "
+            f"each a column or a constant, as in inputs: {{{node.name}: [crf, 0, 1]}}, or give all "
+            f"one constant, as in inputs: {{{node.name}: 0}}."
+        )
+    if size and len(parts) == 1 and not isinstance(parts[0], str):
+        parts = [parts[0]] * size
+    is_bare_row = len(parts) > 1 and node.shape == [len(parts)]
+    if node.type not in _TYPES or not (is_bare_row or size in (None, len(parts))):
+        raise Refusal(
+            f"{model}: the input '{node.name}' is a {node.type} of shape {node.shape}, but the "
+            f"study gives it {len(parts)} numbers a row ({some(parts, 12)}). Correct `features` or "
+            "`inputs`."
+        )
+    row_shape = tuple(node.shape[1:]) if size == len(parts) else (len(parts),)
+    first = 1 if is_bare_row else next(iter(node.shape), None)
+    batch = first if isinstance(first, int) and first > 0 else None
+    return Feed(node.name, _TYPES[node.type], parts, row_shape, batch, is_bare_row)

@@ -1,0 +1,1 @@
+"""From the corpus to a model: splits, calibration, fitting, and exports for trainers."""

@@ -1,0 +1,1 @@
+"""Putting corpora on one axis through VMAF, where the evidence allows."""

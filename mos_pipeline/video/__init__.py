@@ -1,0 +1,1 @@
+"""Decoding videos: their facts, their VMAF and their fingerprints. Paths in, numbers out."""

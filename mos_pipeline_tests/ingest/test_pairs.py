@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from mos_pipeline.subjective import bradley_terry
+
+PAIRS = "a,b,winner,count\nx,y,x,3\nx,y,y,1\ny,z,a,3\ny,z,B,1\np,q,p,2\np,q,tie,2\n"
+
+
+def pairs(project, text, anchors=None, **settings):
+    known = {"anchors": project.write("known.csv", f"src,mos\n{anchors}")} if anchors else {}
+    return project.corpus("a.csv", text, "duels", kind="pairs", **known, **settings)
+
+
+def test_strengths_follow_the_odds_and_a_tie_is_half_a_win(project):
+    table = pairs(project, PAIRS).run().csv("pair_scores/duels")
+    assert list(table["component"]) == [1, 1, 1, 2, 2]
+    assert list(table["strength"] / np.log(3)) == pytest.approx([1, 0, -1, 0.5, -0.5], abs=1e-6)
+    assert (table["strength_low"] < table["strength"]).all()
+    assert (project.summary["dropped_unanchored"], project.rows) == (5, [])
+
+
+def test_only_a_component_with_two_anchors_enters_the_corpus(project):
+    pairs(project, PAIRS, "x.mp4,80\nz,20\np,50").run()
+    assert project.column("mos") == pytest.approx([80, 50, 20])
+    assert set(project.column("mos_native_scale")) == {"bradley-terry-1"}
+    assert project.summary["dropped_unanchored"] == 2
+    assert project.csv("pair_scores/duels")["slope"][0] == pytest.approx(30 / np.log(3))
+
+
+def test_anchors_that_contradict_the_comparisons_are_not_used(project):
+    assert pairs(project, PAIRS, "x,20\nz,80").run().rows == []
+    assert "do not rise" in project.warnings
+
+
+@pytest.mark.parametrize(("anchors", "cause"), [("x,80\nz,120", "line 3"), ("x,4\nz,2", "0-100")])
+def test_unusable_anchors_are_refused(project, anchors, cause):
+    assert cause in pairs(project, PAIRS, anchors).refusal()
+
+
+def test_a_clip_that_never_loses_gets_a_finite_score_and_a_warning(project):
+    table = pairs(project, PAIRS + "champion,x,champion,9\n").run().csv("pair_scores/duels")
+    assert np.isfinite(table["strength_high"]).all()
+    assert table["src"][table["strength"].idxmax()] == "champion"
+    assert "champion" in project.warnings
+
+
+def test_comparisons_add_up_apart_from_clips(project):
+    text = PAIRS + "x,x,x,1\nx,y,z,1\nx,y,x,many\nx,=1+1,x,1\nx,gone,x,1\n"
+    summary = pairs(project, text, exclude=project.write("x.txt", "gone")).run().summary
+    counts = [
+        summary[f"comparisons_{name}"]
+        for name in ("in", "dropped_malformed", "dropped_excluded", "out")
+    ]
+    assert counts == [11, 3, 1, 7]
+    assert (summary["rows_in"], summary["dropped_excluded"]) == (7, 1)
+    assert "'=1+1" in list(project.csv("pair_scores/duels")["src"])
+
+
+@pytest.mark.parametrize("clips", [100, 400, 2500])
+def test_intervals_cover_the_true_strengths(clips):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=clips)
+    a, b = rng.integers(clips, size=(2, clips * 80))
+    a, b = a[a != b], b[a != b]
+    wins = rng.random(len(a)) < 1 / (1 + np.exp(truth[b] - truth[a]))
+    fitted = bradley_terry.fit(np.where(wins, a, b), np.where(wins, b, a), np.ones(len(a)), clips)
+    covered = np.abs(fitted.strength - truth + truth.mean()) < 1.96 * fitted.error
+    assert 0.9 < covered.mean() <= 1

@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from mos_pipeline.subjective.raters import Grouping, recover
+from mos_pipeline_tests.project import ONE_TO_FIVE
+
+WIDE = ",clip,content,r1,r2,r3,MOS\n0,a,s,1,2,3,2\n1,b,s,5,,4,4.5\n2,c,t,NA,,2,2\n"
+LONG = "clip,content,subject,score\na,s,r1,1\nb,s,r1,5\na,s,r2,2\na,s,r3,3\nb,s,r3,4\nc,t,r3,2\n"
+
+
+def votes(project, content, name="a.csv", **settings):
+    return project.corpus(name, content, "panel", kind="votes", scale=ONE_TO_FIVE, **settings)
+
+
+@pytest.mark.parametrize("text", [WIDE, LONG, WIDE.replace(",", ";")])
+def test_wide_and_long_votes_with_gaps_give_mean_spread_and_count(project, text):
+    votes(project, text).run()
+    assert project.scores == {"a": 2, "b": 4.5, "c": 2}
+    assert project.column("mos_std_dev") == pytest.approx([1, 0.5**0.5, None])
+    assert project.column("n_ratings") == [3, 2, 1]
+    assert project.column("content") == ["s", "s", "t"]
+    assert list(project.csv("raters/panel")["rater"]) == ["r1", "r2", "r3"]
+
+
+def test_bad_votes_are_counted_apart_from_clips(project):
+    text = LONG + "a,s,r4,9\nb,s,r4,x\nd,t,r4,0\ne,t,r1,3\n"
+    summary = votes(project, text, exclude=project.write("x.txt", "e")).run().summary
+    expected = {
+        "votes_in": 10,
+        "votes_out": 6,
+        "votes_dropped_bad_scale": 2,
+        "votes_dropped_malformed": 1,
+        "votes_dropped_excluded": 1,
+        "rows_in": 5,
+        "rows_out": 3,
+        "dropped_bad_scale": 1,
+        "dropped_excluded": 1,
+    }
+    assert {name: summary[name] for name in expected} == expected
+    assert (8, "votes_dropped_bad_scale") in project.drops
+
+
+def test_a_numeric_column_that_is_no_rater_is_refused_until_kept(project):
+    text = "clip,crf,r1,r2\n" + "".join(f"c{crf},{crf},3,4\n" for crf in (2, 20, 30, 40))
+    assert "crf" in votes(project, text).refusal()
+    assert votes(project, text, keep=["crf"]).run().column("mos_native") == [3.5] * 4
+
+
+def test_summaries_are_named_as_no_raters_and_an_unheaded_column_is_one(project):
+    votes(project, "clip,r1,,r3,Mean rating,95% CI,SD\na,3,4,5,4,2.5,1").run()
+    assert (project.scores, project.column("n_ratings")) == ({"a": 4}, [3])
+    assert "not raters: Mean rating, 95% CI, SD" in project.warnings
+
+
+def test_a_file_for_each_rater_is_read(project):
+    project.write("b.csv", "clip,score\na,4")
+    votes(project, "clip,score\na,3", path="*.csv", method="bt500").run()
+    assert list(project.csv("raters/panel")["rater"]) == ["a.csv", "b.csv"]
+
+
+def test_a_long_table_with_an_unknown_rater_column_is_not_taken_for_wide(project):
+    assert "rater: HEADER" in votes(project, "clip,who,quality\na,1,3\na,2,4\na,3,4").refusal()
+    assert "rater: HEADER" in votes(project, "clip,who,score\na,1,3\na,2,4").refusal()
+
+
+def test_a_recovered_score_past_the_end_of_the_scale_is_kept(project):
+    rows = [
+        (f"c{n}", rater, 2 + n % 2 + bias)
+        for n in range(8)
+        for rater, bias in (("hard", -1), ("kind", 1))
+    ]
+    table = pd.DataFrame([*rows, ("best", "hard", 5)], columns=["clip", "rater", "vote"])
+    assert votes(project, table, method="p910").run().scores["best"] == pytest.approx(6)
+
+
+def panel(clips, raters, count, seed=0):
+    rng = np.random.default_rng(seed)
+    quality, bias = rng.uniform(1, 5, clips), rng.normal(0, 0.5, raters)
+    clip, rater = rng.integers(clips, size=count), rng.integers(raters, size=count)
+    marks = (
+        quality[clip] + bias[rater] + rng.normal(size=count) * rng.uniform(0.2, 1, raters)[rater]
+    )
+    return quality, (Grouping.of(clip, clips), Grouping.of(rater, raters), marks)
+
+
+def test_p910_beats_the_mean_in_a_crowd_where_raters_give_few_votes():
+    quality, crowd = panel(300, 1000, 8000)
+    mean, p910 = (np.std(recover(method, *crowd).score - quality) for method in ("mean", "p910"))
+    assert p910 < mean
+
+
+def test_unanimous_clips_reject_nobody():
+    clips, raters = np.repeat(np.arange(20), 3), np.r_[np.tile([0, 1, 2], 19), [3, 4, 5]]
+    marks = np.r_[np.ones(57), [2, 3, 4]]
+    assert not recover(
+        "bt500", Grouping.of(clips, 20), Grouping.of(raters, 6), marks
+    ).rejected.any()
