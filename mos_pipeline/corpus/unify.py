@@ -153,7 +153,7 @@ def _write_ledger(shards: Sequence[Shard], target: Path) -> list[dict[str, objec
         for shard in shards:
             shown: Counter[str] = Counter()
             with pq.ParquetFile(shard.drops) as file:
-                for batch in file.iter_batches(BATCH_ROWS):
+                for batch in file.iter_batches(BATCH_ROWS, columns=LEDGER.names):
                     writer.write(batch)
                     for reason in pc.unique(batch["reason"]).to_pylist():
                         if room := _DROPS_SHOWN - shown[reason]:

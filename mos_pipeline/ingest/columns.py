@@ -37,6 +37,8 @@ CLIP_FIELDS = {
     "content": "",
     "vmaf": "",
     "split": "",
+    "reference": "ref reffile refpath refname refvideo referencefile referencepath referencename "
+    "referencevideo",
 }
 VOTE_FIELDS = CLIP_FIELDS | {
     "mos": "score vote rating opinionscore",

@@ -39,9 +39,9 @@ def shard_rows(rows: Rows, scores: Scores, schema: pa.Schema) -> pa.Table:
         "corpus": pc.coalesce(rows["corpus"], scores.corpus_source),
         "corpus_source": scores.corpus_source,
         "vmaf": cells.nullable(_number(rows, "vmaf", cells.numbers)),
-        "input_split": rows["split"],
         "input_file": rows.files,
         "input_line": rows.lines,
+        "input_row": rows.ordinals,
     }
     for name, parse in (
         ("n_ratings", cells.counts),

@@ -44,7 +44,7 @@ class Labels:
     def __iter__(self) -> Iterator[tuple[Rows, Scores]]:
         self._evidence: dict[str, dict[str, Evidence]] = defaultdict(lambda: defaultdict(Evidence))
         self._scales: dict[tuple[str, Scale], int] = defaultdict(int)
-        self._rebound = False
+        self._rebound, self._rows_in = False, 0
         for source in self.entry.sources:
             table = self._grown.get(source.name) or self._binder.open(source)
             binding = self.entry.bind(self._binder, table)
@@ -90,7 +90,8 @@ class Labels:
             )
 
     def _parse(self, table: Table, binding: Binding, block: Block) -> tuple[Rows, Floats]:
-        rows = Rows.of(table.name, block, binding.take(block), MALFORMED)
+        rows = Rows.of(table.name, block, binding.take(block), MALFORMED, self._rows_in)
+        self._rows_in += len(block.lines) + len(block.unreadable)
         self.entry.screen(rows)
         native = cells.numbers(rows["mos"])
         rows.drop(np.isnan(native), MALFORMED, "its score is not a finite number", rows["mos"])

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mos_pipeline.base.statistics import Floats
-from mos_pipeline.ingest.schema import LEDGER
+from mos_pipeline.ingest.schema import DROPPED_CLIP, LEDGER, SHARD_LEDGER
 from mos_pipeline.readers import Block
 from mos_pipeline.readers.cells import Mask
 
@@ -43,6 +43,7 @@ class Rows:
 
     def __post_init__(self) -> None:
         self.alive = np.ones(len(self.lines), bool)
+        self.ordinals = np.arange(len(self.lines))
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -51,12 +52,16 @@ class Rows:
         return self.fields[name] if name in self.fields else pa.nulls(len(self), pa.string())
 
     @classmethod
-    def of(cls, file: str, block: Block, fields: dict[str, pa.Array], reason: str) -> Self:
+    def of(
+        cls, file: str, block: Block, fields: dict[str, pa.Array], reason: str, first: int = 0
+    ) -> Self:
         """A block's rows, with its unreadable lines already dropped for `reason`."""
         rows = cls(pa.repeat(file, len(block.lines)), block.lines, fields)
+        rows.ordinals += first
         if block.unreadable:
             lines, causes, texts = map(pa.array, zip(*block.unreadable, strict=True))
-            rows._record(file, lines, None, reason, causes, texts)
+            rows.ordinals += np.searchsorted(np.sort(lines), block.lines)
+            rows._record(file, lines, pa.nulls(len(lines), pa.int64()), reason, causes, texts)
         return rows
 
     def drop(self, where: Mask, reason: str, cause: str | pa.Array, values: pa.Array) -> None:
@@ -65,9 +70,8 @@ class Rows:
         if len(at):
             self.alive[at] = False
             causes = cause if isinstance(cause, str) else cause.take(at)
-            names = self["src"].take(at)
             self._record(
-                self.files.take(at), self.lines[at], names, reason, causes, values.take(at)
+                self.files.take(at), self.lines[at], pa.array(at), reason, causes, values.take(at)
             )
 
     def note(self, where: Mask, what: str, values: pa.Array) -> None:
@@ -81,17 +85,20 @@ class Rows:
 
     def ledger(self, corpus: str) -> pa.Table:
         if not self._drops:
-            return LEDGER.empty_table()
+            return SHARD_LEDGER.empty_table()
         drops = pa.concat_tables(self._drops).sort_by(
             [("file", "ascending"), ("line", "ascending")]
         )
-        return drops.add_column(0, "corpus", pa.repeat(corpus, len(drops)))
+        columns = {name: drops[name] for name in drops.column_names}
+        columns |= {name: self[name].take(drops["at"]) for name in ("src", *DROPPED_CLIP)}
+        columns["corpus"] = pa.repeat(corpus, len(drops))
+        return pa.table([columns[name] for name in SHARD_LEDGER.names], schema=SHARD_LEDGER)
 
     def _record(
         self,
         files: str | pa.Array,
         lines: Sequence[int] | NDArray[np.int64],
-        names: pa.Array | None,
+        at: pa.Array,
         reason: str,
         causes: str | pa.Array,
         values: pa.Array,
@@ -101,8 +108,10 @@ class Rows:
             return cells if is_array else pa.repeat(pa.scalar(cells, pa.string()), len(lines))
 
         shortened = pc.utf8_slice_codeunits(values.cast(pa.string()), 0, _VALUE_LENGTH)
-        columns = [column(files), lines, column(names), column(reason), column(causes), shortened]
-        self._drops.append(pa.table(columns, schema=LEDGER.remove(0)))
+        columns = [column(files), lines, at, column(reason), column(causes), shortened]
+        self._drops.append(
+            pa.table(columns, schema=LEDGER.remove(0).set(2, pa.field("at", "int64")))
+        )
 
 
 def uniform_scores(

@@ -25,9 +25,16 @@ UNIFIED = pa.schema(
     }
 )
 # In the unified corpus only if some entry gives them.
-WHERE_GIVEN = pa.schema({"content": pa.string(), "vmaf": pa.float64()})
+WHERE_GIVEN = pa.schema({"content": pa.string(), "vmaf": pa.float64(), "video_path": pa.string()})
+# In shards only.
 PROVENANCE = pa.schema(
-    {"input_split": pa.string(), "input_file": pa.string(), "input_line": pa.int64()}
+    {
+        "reference": pa.string(),  # the name of the clip's reference file
+        "input_split": pa.string(),
+        "input_file": pa.string(),
+        "input_line": pa.int64(),
+        "input_row": pa.int64(),  # from 0, among the entry's rows or clips, dropped ones included
+    }
 )
 SHARD = pa.unify_schemas([UNIFIED, WHERE_GIVEN, PROVENANCE])
 
@@ -42,6 +49,9 @@ LEDGER = pa.schema(
         "value": pa.string(),
     }
 )
+# A shard's own ledger also says what dedup and splits must know about a dropped clip.
+DROPPED_CLIP = ("content", "src_sha256", "corpus_source", "input_split")
+SHARD_LEDGER = pa.schema([*LEDGER, *map(SHARD.field, DROPPED_CLIP)])
 TRAINING_COLUMNS = ("source_id", "split", "official_test", "mos_calibrated")
 
 MALFORMED = "dropped_malformed"

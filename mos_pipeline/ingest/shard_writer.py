@@ -14,7 +14,7 @@ from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.clips import Clips
 from mos_pipeline.ingest.entry import Account, Entry
 from mos_pipeline.ingest.rows import Rows, Scores
-from mos_pipeline.ingest.schema import DROPS, LEDGER, SHARD, WHERE_GIVEN
+from mos_pipeline.ingest.schema import DROPS, SHARD, SHARD_LEDGER, WHERE_GIVEN
 from mos_pipeline.store.formats import parquet_writer
 
 BINS = 20
@@ -69,14 +69,18 @@ def write_shard(
             return schema.empty_table(), rows
         rows.fields["src_sha256"] = fields.hashes(rows, rows["src_sha256"], rows["src_sha256"])
         if clips:
-            found = clips.fill(rows, rows["src_sha256"])
+            found = clips.fill(rows, entry.excluded.matches(rows["src"]))
             rows.fields["src_sha256"] = fields.hashes(rows, found, rows["src"])
         is_test = entry.official_test.matches(rows["src"])
-        rows.fields["split"] = pc.if_else(is_test, "test", fields.stated_splits(rows))
+        rows.fields["input_split"] = pc.if_else(is_test, "test", fields.stated_splits(rows))
+        rows.fields["corpus_source"] = scores.corpus_source
         return fields.shard_rows(rows, scores, schema), rows
 
     blocks = ordered_map(typed, batches, workers=1)
-    with parquet_writer(files.rows, schema) as shard, parquet_writer(files.drops, LEDGER) as drops:
+    with (
+        parquet_writer(files.rows, schema) as shard,
+        parquet_writer(files.drops, SHARD_LEDGER) as drops,
+    ):
         for table, rows in with_progress(blocks, f"{entry.name}: rows", lambda done: len(done[1])):
             ledger = rows.ledger(entry.name)
             for writer, part in ((shard, table), (drops, ledger)):

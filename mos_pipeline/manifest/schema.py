@@ -110,6 +110,7 @@ class Columns(Section):
     content: Column = None
     vmaf: Column = None
     split: Column = None
+    reference: Column = None
     rater: Column = None
     a: Column = None
     b: Column = None

@@ -63,3 +63,23 @@ def test_an_unchanged_video_is_read_once_even_across_an_interrupted_run(project,
     assert project.run().rows[0]["src_sha256"] == sha("edited")
     videos = sorted(name for name in read if name.endswith("mp4"))
     assert videos == [f"videos/{name}.mp4" for name in ["clip0", *names]]
+
+
+def test_a_shard_knows_each_rows_video_reference_and_place_in_the_input(project):
+    project.write("videos/sub/a.mp4", "a")
+    text = f"clip,mos,ref,sha256\nx,9,,\nragged\na,3,park.yuv,{sha(1)}\nb,4,,"
+    project.corpus("a.csv", text, clips="./videos").run()
+    rows = project.table("shards/konvid-150k")
+    assert [(row["video_path"], row["reference"], row["input_row"]) for row in rows] == [
+        ("videos/sub/a.mp4", "park.yuv", 2),
+        (None, None, 3),
+    ]
+
+
+def test_a_shards_ledger_keeps_what_is_known_of_an_excluded_clip(project):
+    project.write("videos/a.mp4", "a")
+    text = "clip,content,mos,split\na,park,3,test\nb,sea,4,"
+    project.corpus("a.csv", text, clips="videos", exclude=project.write("x.txt", "a")).run()
+    [row] = project.table(".state/tables/shard_konvid_150k.drops")
+    assert list(row.values())[-4:] == ["park", sha("a"), "konvid-150k", "test"]
+    assert "content" not in project.table("dropped_rows")[0]

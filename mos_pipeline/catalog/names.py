@@ -1,0 +1,235 @@
+"""The one judge of whether two names mean the same clip.
+
+Names agree when the path of one ends with the path of the other. Case, the kind of slash, a video
+extension and a log's extension after it may differ, a content may stand for a folder, and a
+built-in corpus's file stands for its id. Folders or contents that differ never agree.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from mos_pipeline.base.text import VIDEO_SUFFIX
+from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
+from mos_pipeline.readers import cells
+
+Positions = NDArray[np.intp]
+
+NO_MATCH = -1
+AMBIGUOUS = -2
+LOG_SUFFIX = r"(?i)(\.(vmaf|psnr|ssim))?\.(jsonl?|xml|csv|tsv|txt|log|parquet|npy|mat)(\.gz)?$"
+_VIDEO_SUFFIXES = f"(?:{VIDEO_SUFFIX.removesuffix('$')})+(/|$)"
+_NO_CONTENT = ["", "na", "nan", "null", "none", "unknown"]
+
+
+def content_keys(contents: pa.Array) -> pa.Array:
+    """Contents without case, punctuation or a video extension; null where none is given."""
+    which, distinct = cells.codes(contents)
+    stems = pc.replace_substring_regex(_paths(distinct), _VIDEO_SUFFIXES, "")
+    keys = pc.replace_substring_regex(pc.utf8_lower(stems), r"[^\pL\pM\pN]", "")
+    return cells.only(keys, ~cells.mask(pc.is_in(keys, pa.array(_NO_CONTENT)))).take(which)
+
+
+def shared_names(names: pa.Array, contents: pa.Array) -> pa.Array:
+    """The names that occur under more than one content."""
+    keys = content_keys(contents)
+    both = cells.present(names) & cells.present(keys)
+    which, distinct = cells.codes(names.filter(both))
+    _, first = _distinct(which, cells.codes(keys.filter(both))[0])
+    return distinct.filter(np.bincount(which[first], minlength=len(distinct)) > 1)
+
+
+def qualified(names: pa.Array, contents: pa.Array, shared: pa.Array) -> pa.Array:
+    """The names, with those among `shared` spelled `<content>/<name>`."""
+    if not len(shared):
+        return names
+    is_shared = cells.mask(pc.is_in(names, shared)) & cells.present(content_keys(contents))
+    return pc.if_else(is_shared, pc.binary_join_element_wise(contents, names, "/"), names)
+
+
+class NameIndex:
+    """Known names, in which to look up others. Time and memory are linear in both.
+
+    Give files by their paths below the folder that was searched, so that `logs/` is not taken for
+    part of a name. `corpus` is the entry's name, for the naming rules of a built-in one.
+    """
+
+    def __init__(
+        self, names: pa.Array, contents: pa.Array | None = None, corpus: str | None = None
+    ) -> None:
+        built_in = SCALE_CONVERSIONS.get(label_of(corpus or ""))
+        self._bare_name = built_in.bare_name if built_in else None
+        self._known = _Names.of(names, contents, self._bare_name)
+
+    @property
+    def firsts(self) -> Positions:
+        """For each known name, the first with the same name and content, which `find` gives."""
+        return self._known.first[self._known.which]
+
+    def find(self, names: pa.Array, contents: pa.Array | None = None) -> Positions:
+        """Each name's position among the known ones, or `NO_MATCH`, or `AMBIGUOUS`.
+
+        The closest spelling wins. Ask for a whole list at once, because names that differ cannot
+        be one clip: `x` is ambiguous between `one/x` and `two/x`, and is never `old/x` beside `x`.
+        """
+        known, asked = self._known, _Names.of(names, contents, self._bare_name)
+        mine, theirs, distance, is_loose = _candidates(asked, known)
+        found = np.full(len(asked.first), NO_MATCH, np.intp)
+
+        best = _is_least(distance, mine)
+        found[mine[best]] = theirs[best]
+        found[mine[best & (found[mine] != theirs)]] = AMBIGUOUS
+
+        chosen = best & (found[mine] >= 0)
+        mine, theirs, is_loose = mine[chosen], theirs[chosen], is_loose[chosen]
+        nearest = _is_least(distance[chosen], theirs)
+        claimant = np.full(len(known.first), -1)
+        claimant[theirs[nearest]] = asked.clip[mine[nearest]]
+        is_rival = asked.clip[mine] != claimant[theirs]
+        is_disputed = np.isin(theirs, theirs[nearest & is_rival])
+        found[mine[is_loose & is_rival]] = NO_MATCH
+        found[mine[is_loose & nearest & is_disputed]] = AMBIGUOUS
+
+        found[found >= 0] = known.first[found[found >= 0]]
+        return found[asked.which]
+
+
+def index_of_files(paths: pa.Array, folder: str, corpus: str | None = None) -> NameIndex:
+    """An index of the videos among files found below `folder`. Logs beside them match nothing."""
+    depth = _paths(pa.array([f"{Path(folder).expanduser()}/"]))[0].as_py().count("/")
+    below = pc.list_element(pc.split_pattern(_paths(paths), "/", max_splits=depth), depth)
+    return NameIndex(cells.only(below, ~cells.matches(below, LOG_SUFFIX)), corpus=corpus)
+
+
+@dataclass(frozen=True)
+class _Names:
+    """The distinct pairs of name and content, and every spelling of each."""
+
+    which: Positions  # the pair of each name given
+    first: Positions  # the first name given of each pair
+    clip: Positions  # shared by pairs that differ only in a log's extension
+    traits: pa.Table  # of each pair: `path`, `extension`, `content` and `folder`
+    spellings: pa.Table  # `pair`, `text`, `depth`, `is_cut` (of folders) and `is_bare`
+
+    @classmethod
+    def of(cls, names: pa.Array, contents: pa.Array | None, bare_name: str | None) -> "_Names":
+        contents = pa.nulls(len(names), pa.string()) if contents is None else contents
+        which, first = _distinct(cells.codes(names)[0], cells.codes(contents)[0])
+        names, contents = (_paths(column.take(first)) for column in (names, contents))
+        keys = content_keys(contents)
+        names = pc.replace_substring_regex(names, LOG_SUFFIX, "")
+        paths = qualified(names, contents, shared_names(names, contents))
+        stems = pc.replace_substring_regex(paths, _VIDEO_SUFFIXES, r"\2")
+        parts = pc.extract_regex(paths, r"(?:(?P<folder>[^/]*)/)?[^/]*$").flatten()
+        has_extension = cells.matches(paths, VIDEO_SUFFIX)
+        extensions = pc.replace_substring_regex(cells.only(paths, has_extension), r"^.*\.", "")
+        traits = {
+            "path": paths,
+            "extension": pc.utf8_lower(extensions),
+            "content": keys,
+            "folder": content_keys(parts[0]),
+        }
+
+        in_content = pc.binary_join_element_wise(
+            cells.only(contents, cells.present(keys)), stems, "/"
+        )
+        spellings = [
+            _spelled(stems),
+            _spelled(pc.replace_substring_regex(in_content, _VIDEO_SUFFIXES, r"\2")),
+        ]
+        if bare_name:
+            files = pc.binary_join_element_wise(stems, ".mp4", "")
+            files = cells.only(files, cells.matches(files, bare_name))
+            bare = pc.replace_substring_regex(files, bare_name, r"\1")
+            spellings.append(_spelled(bare, is_bare=True))
+        while (has_folder := cells.mask(pc.match_substring(stems, "/"))).any():
+            stems = pc.list_element(
+                pc.split_pattern(cells.only(stems, has_folder), "/", max_splits=1), 1
+            )
+            spellings.append(_spelled(stems, is_cut=True))
+        clip, _ = _distinct(cells.codes(paths)[0], cells.codes(keys)[0])
+        return cls(which, first, clip, pa.table(traits), pa.concat_tables(spellings))
+
+
+def _paths(names: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Names with forward slashes and no leading `./`, and with accents as macOS stores them."""
+    text = cells.text(names.combine_chunks() if isinstance(names, pa.ChunkedArray) else names)
+    slashed = pc.replace_substring_regex(pc.utf8_normalize(text, "NFD"), r"[\\/]+", "/")
+    return pc.replace_substring_regex(slashed, r"^(\.{0,2}/)+", "")
+
+
+def _spelled(texts: pa.Array, *, is_cut: bool = False, is_bare: bool = False) -> pa.Table:
+    pairs, texts = np.flatnonzero(cells.present(texts)), texts.drop_null()
+    flags = {"is_cut": np.full(len(pairs), is_cut), "is_bare": np.full(len(pairs), is_bare)}
+    return pa.table({"pair": pairs, "text": texts, "depth": pc.count_substring(texts, "/")} | flags)
+
+
+def _candidates(asked: _Names, known: _Names) -> tuple[Positions, Positions, Positions, cells.Mask]:
+    """Pairs that agree, how far apart they are, and whether part of the asked name was ignored."""
+    one, other = _same_spellings(asked.spellings, known.spellings)
+    mine, theirs = one["pair"].to_numpy(), other["pair"].to_numpy()
+    a, b = asked.traits.take(mine), known.traits.take(theirs)
+
+    def differ(first: pa.ChunkedArray, second: pa.ChunkedArray) -> cells.Mask:
+        return cells.mask(pc.not_equal(first, second))
+
+    # A folder that is named like any content is taken for one.
+    contents = pa.chunked_array(asked.traits["content"].chunks + known.traits["content"].chunks)
+    content_a, content_b = (
+        pc.coalesce(
+            side["content"], pc.if_else(pc.is_in(side["folder"], contents), side["folder"], None)
+        )
+        for side in (a, b)
+    )
+    agree = ~differ(content_a, content_b)
+
+    is_cut, is_bare = (
+        one[name].to_numpy() | other[name].to_numpy() for name in ("is_cut", "is_bare")
+    )
+    other_case = differ(one["text"], other["text"])
+    other_extension = differ(a["extension"], b["extension"])
+    has_a, has_b = cells.present(a["extension"]), cells.present(b["extension"])
+    depth = one["depth"].to_numpy()
+    criteria = [  # the weightiest first
+        differ(a["path"], b["path"]),
+        is_bare,
+        depth.max(initial=0) - depth,
+        is_cut,
+        other_extension,
+        other_case,
+        has_a != has_b,
+        cells.present(a["content"]) != cells.present(b["content"]),
+    ]
+    distance = np.ravel_multi_index(criteria, [int(c.max(initial=0)) + 1 for c in criteria])
+    is_loose = one["is_cut"].to_numpy() | one["is_bare"].to_numpy() | other_case | other_extension
+    is_loose |= (has_a & ~has_b) | (cells.present(a["content"]) & ~cells.present(content_b))
+    return mine[agree], theirs[agree], distance[agree], is_loose[agree]
+
+
+def _same_spellings(asked: pa.Table, known: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """The two sides of a join on the text in any case, in which at most one has lost folders."""
+    texts = pa.chunked_array(asked["text"].chunks + known["text"].chunks, pa.string())
+    codes, _ = cells.codes(pc.utf8_lower(texts))
+    wanted, keys = 2 * codes[: len(asked)], 2 * codes[len(asked) :] + known["is_cut"].to_numpy()
+    order = np.argsort(keys, kind="stable")
+    starts = np.searchsorted(keys[order], wanted)
+    counts = np.searchsorted(keys[order], wanted + 2 - asked["is_cut"].to_numpy()) - starts
+    at = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    return asked.take(np.repeat(np.arange(len(asked)), counts)), known.take(order[at])
+
+
+def _distinct(first: Positions, second: Positions) -> tuple[Positions, Positions]:
+    """Each row's number among the distinct pairs of codes, and the first row of each pair."""
+    pairs = first * (second.max(initial=0) + 1) + second
+    _, rows, which = np.unique(pairs, return_index=True, return_inverse=True)
+    return which, rows
+
+
+def _is_least(values: Positions, groups: Positions) -> cells.Mask:
+    least = np.full(groups.max(initial=0) + 1, np.iinfo(np.intp).max)
+    np.minimum.at(least, groups, values)
+    return values == least[groups]
