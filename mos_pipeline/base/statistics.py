@@ -40,14 +40,29 @@ def plcc(totals: Floats) -> Floats:
 
 
 def rmse(totals: Floats) -> Floats:
+    """The root mean square difference from `sums`."""
     n, _, _, xx, yy, xy = np.moveaxis(totals, -1, 0)
     return np.sqrt(np.maximum(xx - 2 * xy + yy, 0) / np.where(n > 0, n, np.nan))
 
 
 def ranks(values: Floats) -> Floats:
     """Ranks, with ties given their mean. SROCC is the PLCC of these."""
-    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - (counts - 1) / 2)[place]
+    from scipy.stats import rankdata
+
+    return rankdata(values)
+
+
+def correlation(x: Floats, y: Floats) -> float:
+    """Pearson's correlation; 0 where either side is constant, and so tells nothing."""
+    if np.ptp(x) == 0 or np.ptp(y) == 0:
+        return 0.0
+    return float(plcc(sums(x - x.mean(), y - y.mean())).clip(-1, 1))
+
+
+def deal(clusters: NDArray[np.integer], blocks: int, seed: int | np.random.Generator = 0) -> Codes:
+    """Each row's block, when whole clusters are dealt out at random into at most `blocks`."""
+    distinct, codes = np.unique(clusters, return_inverse=True)
+    return (np.random.default_rng(seed).permutation(len(distinct)) % blocks)[codes]
 
 
 # Each measure of agreement: what it makes of `sums`, and what it first does to both sides.
@@ -67,10 +82,9 @@ class Bootstrap:
 
     def __init__(self, clusters: NDArray[np.integer], seed: int = 0) -> None:
         rng = np.random.default_rng(seed)
-        distinct, codes = np.unique(clusters, return_inverse=True)
-        self.clusters = len(distinct)
+        self.clusters = len(np.unique(clusters))
         self.size = min(self.clusters, MAX_BLOCKS)
-        self.blocks = (rng.permutation(self.clusters) % self.size)[codes]
+        self.blocks = deal(clusters, self.size, rng)
         self.weights = rng.multinomial(self.size, [1 / self.size] * self.size, RESAMPLES) * 1.0
 
     def resampled(self, x: Floats, y: Floats) -> Floats:

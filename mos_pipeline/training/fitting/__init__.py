@@ -1,0 +1,1 @@
+"""A small regressor: preparing features, the two estimators, scoring, and the ONNX file."""
