@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 from mos_pipeline.base.errors import Refusal, some
-from mos_pipeline.store.summary import strangers
 
 _STARTER = ("dagster.yaml", "workspace.yaml", "data/pipeline.yaml", "data/sample")
 _DG_PROJECT = """\
@@ -52,7 +51,11 @@ def init(folder: Path) -> str:
 
 
 def verify(folder: Path) -> str:
-    """Check that an output folder's corpus files belong to the build in its summary.json."""
-    if found := strangers(folder):
-        raise Refusal(f"Not from the build in summary.json: {some(found)}. Run the pipeline again.")
-    return "The corpus files that are there belong to one build."
+    """Check that every file in an output folder is whole and belongs to one build."""
+    from mos_pipeline.store.verification import faults, has_receipts
+
+    if found := faults(folder):
+        raise Refusal(f"In {folder}, {some(found, 20)}. Run the pipeline again.")
+    if has_receipts(folder):
+        return "Every output is whole, and they belong to one build."
+    return "The corpus files belong to one build. Without .receipts, the rest cannot be checked."

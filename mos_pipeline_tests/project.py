@@ -126,7 +126,7 @@ class Project:
         return "\n".join(text for name in self.built for text in self.outcome(name).warnings)
 
     def outcome(self, step):
-        return self.built[step].receipt.outcome
+        return self.built[step].outcome
 
     def published(self, view=Path.read_bytes):
         """Every file outside the state folder."""

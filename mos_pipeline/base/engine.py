@@ -3,13 +3,15 @@
 import glob
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
+from mos_pipeline.base.errors import Trouble
 from mos_pipeline.base.parallel import WORKERS
 
 Connection = duckdb.DuckDBPyConnection
@@ -21,7 +23,8 @@ _RESULT_ROWS = 8192  # larger pieces would each be mapped afresh by the allocato
 _connecting = threading.Lock()
 
 
-def connect(scratch: Path) -> Connection:
+@contextmanager
+def connect(scratch: Path) -> Iterator[Connection]:
     """A database for whole-corpus queries, which spill into `scratch` past their budget."""
     connection = duckdb.connect(
         config={
@@ -31,8 +34,17 @@ def connect(scratch: Path) -> Connection:
             "temp_directory": str(scratch / "spill"),
         }
     )
-    connection.execute("SET enable_progress_bar = false")
-    return connection
+    try:
+        with connection:
+            connection.execute("SET enable_progress_bar = false")
+            yield connection
+    except duckdb.IOException as error:
+        raise OSError(str(error)) from None
+    except duckdb.OutOfMemoryException:
+        raise Trouble(
+            f"The query engine needs more memory than it may use. Raise {MEMORY_SETTING}, as in "
+            f"{MEMORY_SETTING}=4GB."
+        ) from None
 
 
 def query_block(sql: str, block: pa.Table) -> pa.Table:

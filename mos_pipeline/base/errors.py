@@ -8,6 +8,10 @@ class Refusal(Exception):
     """Input that cannot be used. The message names the file, the place, the cause and a remedy."""
 
 
+class Trouble(Refusal):
+    """A refusal that is no verdict on the step's input: a full disk, a file being written."""
+
+
 def some(names: Iterable[object], limit: int = 5) -> str:
     """The first few names, and how many more there are."""
     listed = [str(name)[:120] for name in names]

@@ -20,7 +20,7 @@ def record_changes(
     before: Path | None, after: Path, target: Path, scratch: Path, outcome: Outcome
 ) -> None:
     """Write the changes, and add their counts and warnings. A first build has no changes."""
-    outcome.counters |= {f"clips_{kind}": 0 for kind in _KINDS}
+    outcome.history.counters |= {f"clips_{kind}": 0 for kind in _KINDS}
     if before is None:
         write_parquet(target, _SCHEMA.empty_table().to_reader())
         return
@@ -51,15 +51,17 @@ def record_changes(
                    (SELECT coalesce(sum(abs(mos_after - mos_before)), 0) FROM changes)
             FROM both_builds
         """).fetchall()
-    outcome.counters |= dict(counts)
+    outcome.history.counters |= dict(counts)
 
     rows_before = pq.read_metadata(before).num_rows
     if outcome.rows < rows_before:
-        outcome.warnings.append(f"The corpus shrank from {rows_before:,} to {outcome.rows:,} rows.")
+        outcome.history.warnings.append(
+            f"The corpus shrank from {rows_before:,} to {outcome.rows:,} rows."
+        )
     if rows_before and outcome.rows:
         per_clip = moved / min(rows_before, outcome.rows)
         if max(per_clip, abs(mean_after - mean_before)) > MARKED_SHIFT:
-            outcome.warnings.append(
+            outcome.history.warnings.append(
                 f"Scores shifted since the last build: the mean went from {mean_before:.1f} to "
                 f"{mean_after:.1f}, and a clip's score moved by {per_clip:.1f} on average."
             )

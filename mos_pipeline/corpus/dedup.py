@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from mos_pipeline.base import engine
 from mos_pipeline.base.outcome import Outcome
+from mos_pipeline.ingest.outcome import ShardOutcome
 from mos_pipeline.ingest.schema import DEDUPS, IDENTITY
 from mos_pipeline.store.formats import BATCH_ROWS, parquet_writer, write_parquet
 
@@ -19,10 +20,15 @@ _PAIRS_SHOWN = 30
 
 @dataclass(frozen=True)
 class Shard:
+    """One entry's published rows and ledger, with what has been measured or joined for them."""
+
     name: str
     rows: Path
     drops: Path
-    outcome: Outcome
+    outcome: ShardOutcome
+    features: Path | None = None  # `src`, `frame`, and a column for each feature
+    clip_features: Path | None = None  # `row` in the shard, and each feature's mean over frames
+    vmaf_model: str | None = None  # of the measured or joined `vmaf`, where that is known
 
 
 def starts(shards: Sequence[Shard]) -> list[int]:

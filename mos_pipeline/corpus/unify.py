@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from mos_pipeline.base.errors import Refusal
-from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.base.parallel import ordered_map, with_progress
 from mos_pipeline.corpus import dedup
 from mos_pipeline.corpus.dedup import Shard
+from mos_pipeline.corpus.outcome import BINS, UnifiedOutcome
 from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.schema import AUDIT, DEDUPS, LEDGER, UNIFIED, WHERE_GIVEN
 from mos_pipeline.store.formats import BATCH_ROWS, json_lines, parquet_writer
@@ -33,8 +33,8 @@ class UnifiedFiles:
     decisions: Path
 
 
-def unify(shards: Sequence[Shard], files: UnifiedFiles, scratch: Path) -> Outcome:
-    if not any(shard.outcome.data["is_present"] for shard in shards):
+def unify(shards: Sequence[Shard], files: UnifiedFiles, scratch: Path) -> UnifiedOutcome:
+    if not any(shard.outcome.is_present for shard in shards):
         raise Refusal(
             "Every corpus is optional and missing, so there is nothing to unify. Check "
             "MOS_PIPELINE_DATA and the paths in the manifest."
@@ -43,7 +43,7 @@ def unify(shards: Sequence[Shard], files: UnifiedFiles, scratch: Path) -> Outcom
     dedup.decide(shards, files.decisions, scratch)
     decisions = pq.ParquetFile(files.decisions).read(["position", "reason"])
     losers = decisions["position"].to_numpy()
-    written = _write_corpus(shards, losers, schema, files)
+    histograms = _write_corpus(shards, losers, schema, files)
 
     is_same = pc.equal(decisions["reason"], DEDUPS[0]).to_numpy()
     edges = np.searchsorted(losers, dedup.starts(shards))
@@ -51,14 +51,15 @@ def unify(shards: Sequence[Shard], files: UnifiedFiles, scratch: Path) -> Outcom
     for shard, start, end in zip(shards, edges, edges[1:], strict=False):
         same = int(is_same[start:end].sum())
         dedups = dict(zip(DEDUPS, (same, int(end - start) - same), strict=True))
-        audits[shard.name] = _audit(shard, dedups | {"rows_out": written[shard.name]})
+        audits[shard.name] = _audit(shard, dedups | {"rows_out": sum(histograms[shard.name])})
     totals: Counter[str] = Counter()
     for audit in audits.values():
         totals.update(audit)
-    return Outcome(
+    return UnifiedOutcome(
         counters=totals,
         tables={"dropped_examples": _write_ledger(shards, files.drops)},
-        data={"corpora": audits},
+        corpora=audits,
+        histograms=histograms,
     )
 
 
@@ -70,16 +71,13 @@ def _audit(shard: Shard, outcome_of_dedup: dict[str, int]) -> dict[str, int]:
             f"{shard.name}: the audit does not add up ({audit}). This is a fault in mos-pipeline; "
             "please report it."
         )
-    # What changed since the last build depends on history, and the summary must not.
-    return audit | {
-        name: count for name, count in counters.items() if not name.startswith("clips_")
-    }
+    return audit | counters
 
 
 def _schema(shards: Sequence[Shard]) -> pa.Schema:
     kinds: dict[str, list[str]] = {name: [] for name in WHERE_GIVEN.names}
     for shard in shards:
-        for name, kind in shard.outcome.data["extra_columns"].items():
+        for name, kind in shard.outcome.extra_columns.items():
             twin = next((other for other in kinds if other.lower() == name.lower()), name)
             if twin != name:
                 raise Refusal(
@@ -94,8 +92,8 @@ def _schema(shards: Sequence[Shard]) -> pa.Schema:
 
 def _write_corpus(
     shards: Sequence[Shard], losers: NDArray[np.int64], schema: pa.Schema, files: UnifiedFiles
-) -> Counter[str]:
-    """Write both formats in one pass, and count the rows that each entry put into them."""
+) -> dict[str, list[int]]:
+    """Write both formats in one pass, and count each entry's rows in bins of score."""
 
     def render(piece: tuple[Shard, list[int], int]) -> tuple[str, pa.Table, list[pa.Buffer]]:
         shard, row_groups, start = piece
@@ -107,7 +105,7 @@ def _write_corpus(
         table = _conformed(table.filter(wins), schema)
         return shard.name, table, json_lines(table)
 
-    written: Counter[str] = Counter()
+    written = {shard.name: np.zeros(BINS, int) for shard in shards}
     with parquet_writer(files.parquet, schema) as parquet:
         rendered = ordered_map(render, _pieces(shards))
         for name, table, lines in with_progress(
@@ -116,8 +114,9 @@ def _write_corpus(
             if len(table):
                 parquet.write(table)
             files.jsonl.writelines(lines)
-            written[name] += len(table)
-    return written
+            bins = (table["mos"].to_numpy() * (BINS / 100)).astype(int)
+            written[name] += np.bincount(bins.clip(0, BINS - 1), minlength=BINS)
+    return {name: counts.tolist() for name, counts in written.items()}
 
 
 def _pieces(shards: Sequence[Shard]) -> Iterator[tuple[Shard, list[int], int]]:

@@ -43,7 +43,7 @@ def join_viewers(frames: Frames, corpus: UnifiedCorpus, scratch: Path, outcome: 
     }
     outcome.facts["join_coverage"] = len(matched) / len(names)
     outcome.facts["join_rule"] = "a clip that several corpora rate takes the mean of their scores"
-    outcome.data["unmatched"] = unmatched
+    outcome.tables["unmatched"] = [{"clip": name} for name in unmatched]
     if unmatched:
         outcome.warnings.append(
             f"{len(unmatched):,} of {len(names):,} clips have no score: {some(unmatched)}."

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal
-from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.ingest.columns import Binder, Binding
 from mos_pipeline.ingest.name_lists import NameList
+from mos_pipeline.ingest.outcome import ShardOutcome
 from mos_pipeline.ingest.rows import Flaw, Rows
 from mos_pipeline.ingest.schema import BAD_SCALE, EXCLUDED, MALFORMED, UNKNOWN_CORPUS
 from mos_pipeline.manifest import Corpus
@@ -43,7 +43,7 @@ class Entry:
         self.excluded = NameList(name, lists, "exclude", inputs)
         self.official_test = NameList(name, lists, "test_list", inputs)
         self.bindings: dict[str, Binding] = {}
-        self.outcome = Outcome()
+        self.outcome = ShardOutcome()
 
     def tables(self, binder: Binder) -> Iterator[tuple[Table, Binding]]:
         for source in self.sources:

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from mos_pipeline.base import engine
 from mos_pipeline.base.errors import Refusal, some
-from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS
 from mos_pipeline.ingest.entry import TOLERATED_LOSS, Account, Entry
 from mos_pipeline.ingest.judgements.votes import Votes
 from mos_pipeline.ingest.labels import Labels
+from mos_pipeline.ingest.outcome import ShardOutcome
 from mos_pipeline.ingest.schema import DROPS, IDENTITY
 from mos_pipeline.ingest.shard_writer import ShardFiles, Tally, write_shard
 from mos_pipeline.manifest import Corpus
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from mos_pipeline.ingest.judgements.pairs import Pairs
 
 
-def build_shard(name: str, settings: Corpus, inputs: Inputs, files: ShardFiles) -> Outcome:
+def build_shard(name: str, settings: Corpus, inputs: Inputs, files: ShardFiles) -> ShardOutcome:
     entry = Entry(name, settings, inputs)
     if settings.kind == "mos":
         labels = Labels(entry)
@@ -100,7 +100,7 @@ def _refuse_repeated_names(entry: Entry, tally: Tally, shard: Path) -> None:
         )
 
 
-def _outcome(entry: Entry, tally: Tally) -> Outcome:
+def _outcome(entry: Entry, tally: Tally) -> ShardOutcome:
     outcome = entry.outcome
     outcome.rows = tally.rows
     outcome.counters = {
@@ -119,9 +119,6 @@ def _outcome(entry: Entry, tally: Tally) -> Outcome:
     known = [SCALE_CONVERSIONS[label] for label in sorted(tally.labels & SCALE_CONVERSIONS.keys())]
     if citation := entry.settings.citation or "; ".join(corpus.citation for corpus in known):
         outcome.facts["citation"] = citation
-    outcome.data = {
-        "histogram": tally.histogram.tolist(),
-        "extra_columns": tally.kinds,
-        "is_present": bool(entry.sources),
-    }
+    outcome.name, outcome.is_present = entry.name, bool(entry.sources)
+    outcome.extra_columns = tally.kinds
     return outcome

@@ -4,10 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from mos_pipeline.base.parallel import ordered_map, with_progress
 from mos_pipeline.ingest import fields
@@ -16,8 +14,6 @@ from mos_pipeline.ingest.entry import Account, Entry
 from mos_pipeline.ingest.rows import Rows, Scores
 from mos_pipeline.ingest.schema import DROPS, SHARD, SHARD_LEDGER, WHERE_GIVEN
 from mos_pipeline.store.formats import parquet_writer
-
-BINS = 20
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,6 @@ class Tally:
     hashless: int = 0
     labels: set[str] = field(default_factory=set)
     kinds: dict[str, str] = field(default_factory=dict)  # of the columns beyond the fixed ones
-    histogram: NDArray[np.int64] = field(default_factory=lambda: np.zeros(BINS, np.int64))
 
     @property
     def rows_in(self) -> int:
@@ -44,8 +39,6 @@ class Tally:
         self.rows += len(table)
         self.hashless += table["src_sha256"].null_count
         self.labels.update(pc.unique(table["corpus_source"]).to_pylist())
-        bins = (table["mos"].to_numpy() * (BINS / 100)).astype(int)
-        self.histogram += np.bincount(bins.clip(0, BINS - 1), minlength=BINS)
         for column in WHERE_GIVEN:
             if table[column.name].null_count < len(table):
                 self.kinds[column.name] = str(column.type)

@@ -11,12 +11,12 @@ import dagster as dg
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.parallel import log
 from mos_pipeline.base.text import markdown_text
-from mos_pipeline.manifest import load_manifest
 from mos_pipeline.orchestration.closing import closing_words
 from mos_pipeline.orchestration.metadata import metadata_of
-from mos_pipeline.steps import plan, run_step
-from mos_pipeline.store.build import Built, Folders, Step
-from mos_pipeline.store.digests import fingerprint
+from mos_pipeline.steps.running import Run
+from mos_pipeline.store.build import Built, Folders
+from mos_pipeline.store.seals import fingerprint
+from mos_pipeline.store.step import Step
 
 NO_WARNINGS = "no_warnings"
 GRAPH_TAG = "mos_pipeline/graph"
@@ -49,7 +49,9 @@ def step_asset(step: Step, folders: Folders) -> dg.AssetsDefinition:
         group_name=step.group,
         description=step.description,
         deps=step.deps,
-        check_specs=_check_specs(step.name, step.check) if step.check else [],
+        code_version=step.code_version,
+        kinds=set(step.kinds),
+        check_specs=_check_specs(step.name, step.check.name) if step.check else [],
     )
     def asset(context: dg.AssetExecutionContext, build: Build) -> Events:
         _show_tracebacks()
@@ -58,15 +60,15 @@ def step_asset(step: Step, folders: Folders) -> dg.AssetsDefinition:
                 built = _run_as_now_written(step, folders, context.run.tags, force=build.is_forced)
         except Refusal as refusal:
             if step.check:
-                yield _verdict(step.check, [str(refusal)], dg.AssetCheckSeverity.ERROR)
+                yield _verdict(step.check.name, [str(refusal)], dg.AssetCheckSeverity.ERROR)
             closing_words.refused(step.name, refusal)
             raise _failure(refusal) from None
         closing_words.built(step.name, built, folders)
-        warned = _verdict(NO_WARNINGS, built.receipt.outcome.warnings, dg.AssetCheckSeverity.WARN)
+        warned = _verdict(NO_WARNINGS, built.outcome.warnings, dg.AssetCheckSeverity.WARN)
         yield dg.MaterializeResult(
             metadata=metadata_of(built, folders),
             data_version=dg.DataVersion(built.receipt.version),
-            check_results=[_verdict(step.check, [], dg.AssetCheckSeverity.ERROR), warned]
+            check_results=[_verdict(step.check.name, [], dg.AssetCheckSeverity.ERROR), warned]
             if step.check
             else [],
         )
@@ -116,14 +118,15 @@ def _run_as_now_written(
     step: Step, folders: Folders, tags: Mapping[str, str], *, force: bool
 ) -> Built:
     """A worker, or the daemon that launched the run, may have loaded an older manifest."""
-    steps = plan(load_manifest(folders.data))
+    run = Run(folders)
+    steps = run.steps
     is_known = step.name in steps and set(steps[step.name].deps) == set(step.deps)
     if not is_known or tags.get(GRAPH_TAG) not in (None, graph_of(steps)):
         raise Refusal(
             "The manifest's entries have changed since these assets were loaded. Reload the "
             "definitions, restart any Celery workers, and run again."
         )
-    return run_step(step.name, steps, folders, force=force)
+    return run.build(step.name, force=force)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ class ClosingWords:
         if not self._built:
             return ""
         reused = sum(built.reused for built in self._built.values())
-        audit = audit_text({step: built.receipt.outcome for step, built in self._built.items()})
+        audit = audit_text({step: built.outcome for step, built in self._built.items()})
         return f"{audit}\n{len(self._built) - reused} built and {reused} reused, in {self._out}"
 
 

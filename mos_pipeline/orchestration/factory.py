@@ -7,7 +7,7 @@ import dagster as dg
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.manifest import MANIFEST_NAME, Schedule, load_manifest
 from mos_pipeline.orchestration.assets import GRAPH_TAG, Build, graph_of, refusing_asset, step_asset
-from mos_pipeline.steps import plan
+from mos_pipeline.steps.plan import plan
 from mos_pipeline.store.build import Folders
 
 JOB = "all_assets"

@@ -5,19 +5,13 @@ from typing import Any
 import dagster as dg
 
 from mos_pipeline.base.outcome import Records
-from mos_pipeline.report.charts import data_uri
 from mos_pipeline.store.build import Built, Folders
 
 
 def metadata_of(built: Built, folders: Folders) -> dict[str, Any]:
-    outcome = built.receipt.outcome
-    charts = {
-        f"{name}_chart": dg.MetadataValue.md(f"![{name}]({data_uri(svg)})")
-        for name, svg in outcome.charts.items()
-    }
+    outcome = built.outcome
     columns = [dg.TableColumn(name, kind) for name, kind in outcome.columns.items()]
     return {
-        **charts,
         **outcome.counters,
         **outcome.facts,
         **{name: _table(rows) for name, rows in outcome.tables.items() if rows},

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from mos_pipeline.base.outcome import Outcome, Records
+from mos_pipeline.corpus.outcome import UnifiedOutcome
 
 _WARNINGS_SHOWN = 8
 
@@ -26,7 +27,7 @@ def audit_rows(unified: Outcome) -> Records:
         for name, count in unified.counters.items()
         if count and (name.startswith("dropped_") or name.endswith("_dedups"))
     ]
-    audits = [*unified.data["corpora"].items(), ("total", unified.counters)]
+    audits = [*UnifiedOutcome.of(unified).corpora.items(), ("total", unified.counters)]
     return [
         {"corpus": name} | {key: audit[key] for key in ("rows_in", *causes, "rows_out")}
         for name, audit in audits

@@ -22,15 +22,6 @@ def data_uri(svg: str) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
 
 
-def histogram(counts: Sequence[int]) -> str:
-    step = 100 / len(counts)
-    chart = _chart(
-        pygal.Histogram, height=220, x_title="Score on 0-100", y_title="Clips", x_labels=_AXIS
-    )
-    chart.add("", [(count, at * step, (at + 1) * step) for at, count in enumerate(counts)])
-    return _svg(chart)
-
-
 def distributions(histograms: Mapping[str, Sequence[int]]) -> str:
     """The histograms of the largest corpora, one under another on a shared axis."""
     largest = sorted(histograms, key=lambda name: -sum(histograms[name]))[:_MAX_BARS]
@@ -114,7 +105,7 @@ def _bars(labels: Sequence[str], values: Sequence[object], title: str, **setting
 
 
 def _label(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+    return "".join(letter if letter.isprintable() else " " for letter in text[:40])
 
 
 def _chart(kind: Any, colours: Sequence[str] = _COLOURS, **settings: object) -> Any:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import jinja2
 
 from mos_pipeline.base.outcome import Outcome
+from mos_pipeline.report import charts
 from mos_pipeline.report.audit import audit_rows, cell
-from mos_pipeline.report.charts import data_uri
-from mos_pipeline.store.digests import fingerprint
 from mos_pipeline.store.receipts import Receipt
+from mos_pipeline.store.seals import fingerprint
 
 _FILES_SHOWN = 12  # for each step; the rest are covered by one digest
 
@@ -30,10 +30,11 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"cell": cell, "data_uri": data_uri}
+    environment.filters |= {"cell": cell, "data_uri": charts.data_uri}
     unified = outcomes.get("unified_corpus")
     return environment.get_template("page.html.jinja").render(
         steps=outcomes,
+        charts=charts,
         unified=unified,
         audit=audit_rows(unified) if unified else [],
         corpora={name: outcomes[step] for name, step in corpora.items()},
@@ -41,7 +42,7 @@ def render_page(
         warnings=[
             (titles.get(step, step), text)
             for step, done in outcomes.items()
-            for text in done.warnings
+            for text in done.warnings + done.history.warnings
         ],
         inputs=_inputs(receipts, titles),
     )

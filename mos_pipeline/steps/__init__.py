@@ -1,8 +1,8 @@
 """The pipeline's steps: what each reads, computes and publishes. Nothing here knows Dagster.
 
-Steps import their heavy libraries when they compute, so that a run pays only for what it does.
+`plan` lists the steps, `running` brings them up to date, and each is computed by a module here.
 """
 
-from mos_pipeline.steps.plan import materialize, plan, run_step
+from mos_pipeline.steps.running import materialize
 
-__all__ = ["materialize", "plan", "run_step"]
+__all__ = ["materialize"]

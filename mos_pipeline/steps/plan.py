@@ -1,51 +1,134 @@
-"""From the manifest to its steps, and running them."""
+"""From the manifest to its steps. This is on the path of every run, so it imports no method."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 
-from mos_pipeline.base.outcome import Outcome
-from mos_pipeline.manifest import Manifest, load_manifest
-from mos_pipeline.steps import corpus, studies, training
-from mos_pipeline.store.build import Built, Folders, Step, Work, build
-from mos_pipeline.store.outputs import Outputs
+from mos_pipeline.manifest import Manifest
+from mos_pipeline.steps import names
+from mos_pipeline.steps.names import step_name
+from mos_pipeline.store.step import Check, Step
 
-REPORT = "report"
+_HERE = "mos_pipeline.steps"
+_SHARDS = {
+    "mos": "The scores of {name} on the 0-100 axis",
+    "votes": "The votes of {name}, pooled into a score for each clip on the 0-100 axis",
+    "pairs": "The paired comparisons of {name}, as scores for the clips that anchors reach",
+}
 
 
 def plan(manifest: Manifest) -> dict[str, Step]:
     """Every step by name, each after those that it depends on."""
-    steps = [*corpus.steps(manifest), *training.steps(manifest), *studies.steps(manifest)]
-    steps.append(_report(manifest, tuple(step.name for step in steps)))
-    return {step.name: step for step in steps}
+    entries = list(_entries(manifest))
+    shards = tuple(step.name for step in entries)
+    steps = [
+        *entries,
+        *_corpus(shards),
+        *_training_set(manifest, shards),
+        *_studies(manifest),
+    ]
+    report = Step(
+        names.REPORT,
+        "report",
+        "One self-contained page for people: the verdict, warnings, audit and results.",
+        f"{_HERE}.report",
+        {"manifest": manifest},
+        deps=tuple(step.name for step in steps),
+        kinds=("html",),
+        presents=True,
+    )
+    return {step.name: step for step in (*steps, report)}
 
 
-def run_step(
-    name: str, steps: Mapping[str, Step], folders: Folders, *, force: bool = False
-) -> Built:
-    built = build(steps[name], folders, force=force)
-    # Only now do the published files no longer hold anything of an entry that was removed.
-    if name in (corpus.UNIFIED, REPORT):
-        Outputs(folders.out).retire_all_but(steps)
-    return built
-
-
-def materialize(folders: Folders, *, force: bool = False) -> dict[str, Built]:
-    """Run every step in this process, without Dagster, and stop at the first refusal."""
-    steps = plan(load_manifest(folders.data))
-    return {name: run_step(name, steps, folders, force=force) for name in steps}
-
-
-def _report(manifest: Manifest, deps: tuple[str, ...]) -> Step:
-    def compute(work: Work) -> Outcome:
-        from mos_pipeline.report.page import render_page
-
-        page = render_page(
-            work.upstream,
-            {name: corpus.shard_step(name) for name in manifest.corpora},
-            {name: studies.step_names(name) for name in manifest.studies},
+def _entries(manifest: Manifest) -> Iterator[Step]:
+    """The steps that `shards.upstream_shards` needs among a step's dependencies."""
+    for name, entry in manifest.corpora.items():
+        yield Step(
+            step_name("shard", name),
+            "shards",
+            _SHARDS[entry.kind].format(name=name) + ", with every dropped row counted.",
+            f"{_HERE}.shard",
+            {"name": name, "entry": entry},
+            check=Check(
+                "labels_are_usable",
+                "The files can be read, no column is in doubt, and the scores fit their scale.",
+            ),
         )
-        work.stage("report.html").write_text(page, encoding="utf-8")
-        return Outcome(rows=1)
 
-    description = "One self-contained page for people: warnings, audit, drops, splits, importance."
-    entries = [*manifest.corpora, *manifest.studies]
-    return Step(REPORT, "report", description, compute, settings=entries, deps=deps)
+
+def _corpus(shards: tuple[str, ...]) -> Iterator[Step]:
+    if not shards:
+        return
+    yield Step(
+        names.UNIFIED,
+        "corpus",
+        "All shards as one corpus with a row for each clip, in Parquet and JSON Lines.",
+        f"{_HERE}.unified",
+        deps=shards,
+        check=Check("audit_adds_up", "Every input row is dropped, a duplicate, or in the corpus."),
+        kinds=("duckdb", "parquet"),
+    )
+    yield Step(
+        names.DEDUP_REPORT,
+        "corpus",
+        "Each row that lost to a duplicate, beside its winner and the rule that decided.",
+        f"{_HERE}.dedup_report",
+        deps=(names.UNIFIED,),
+    )
+
+
+def _training_set(manifest: Manifest, shards: tuple[str, ...]) -> Iterator[Step]:
+    if not (manifest.splits or manifest.calibration):
+        return
+    yield Step(
+        names.SPLITS,
+        "training",
+        "The source video of every clip, and the split that each source falls in.",
+        f"{_HERE}.splits",
+        {"shares": manifest.splits},
+        deps=(*shards, names.UNIFIED),
+        check=Check("sources_are_assigned", "Every clip has a source, and every source a split."),
+        kinds=("duckdb",),
+    )
+    if manifest.calibration:
+        yield Step(
+            names.CALIBRATION,
+            "training",
+            "A line for each corpus onto a common curve of VMAF, adopted where it is established.",
+            f"{_HERE}.calibration",
+            deps=(*shards, names.SPLITS),
+            check=Check("calibration_is_judged", "Each corpus has a verdict and a reason."),
+            kinds=("scipy", "csv"),
+        )
+    yield Step(
+        names.TRAINING_SET,
+        "training",
+        "The unified corpus with source_id, split, official_test and mos_calibrated.",
+        f"{_HERE}.training_set",
+        deps=(names.UNIFIED, names.SPLITS, *([names.CALIBRATION] if manifest.calibration else [])),
+        check=Check("no_source_is_in_two_splits", "Proved by reading the written file back."),
+    )
+
+
+def _studies(manifest: Manifest) -> Iterator[Step]:
+    for name, study in manifest.studies.items():
+        deps = (names.UNIFIED,) if study.target == "mos" else ()
+        yield Step(
+            step_name("importance", name),
+            "importance",
+            f"How much the model of {name} relies on each feature, by shuffling it.",
+            f"{_HERE}.importance",
+            {"name": name, "study": study.model_copy(update={"subsets": {}})},
+            deps=deps,
+            check=Check("baseline_is_sound", "The model loads, and predicts its target."),
+            kinds=("onnx", "csv"),
+        )
+        if study.subsets:
+            yield Step(
+                step_name("subsets", name),
+                "importance",
+                f"What a small refitted model loses with each feature subset of {name}.",
+                f"{_HERE}.subsets",
+                {"name": name, "study": study.model_copy(update={"groups": {}, "repeats": 1})},
+                deps=deps,
+                check=Check("subsets_can_be_fitted", "The subsets name features with enough rows."),
+                kinds=("scikitlearn", "csv"),
+            )

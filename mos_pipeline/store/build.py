@@ -1,36 +1,31 @@
 """The one mechanism behind every asset: reuse a step's outputs, or compute and publish them."""
 
-import importlib.metadata
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cache
+import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import duckdb
+from pydantic_core import to_jsonable_python
 
-from mos_pipeline.base.engine import MEMORY_SETTING
-from mos_pipeline.base.errors import Refusal
+from mos_pipeline.base.errors import Refusal, Trouble
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.base.parallel import log, ordered_map
-from mos_pipeline.store.digests import digest_of, fingerprint
+from mos_pipeline.store.cache import Cache
 from mos_pipeline.store.inputs import Inputs
 from mos_pipeline.store.outputs import Outputs
 from mos_pipeline.store.receipts import Receipt
+from mos_pipeline.store.seals import fingerprint
 from mos_pipeline.store.sources import LocalFile
-from mos_pipeline.store.streaming import Sink
+from mos_pipeline.store.step import Step, Work
 
 ATTEMPTS = 3  # at reading inputs that someone else is writing
-_LIBRARIES = (
-    "charset-normalizer duckdb jinja2 numpy onnxruntime pandas pyarrow pygal python-calamine "
-    "scikit-learn scipy"
-)
 
 
 @dataclass(frozen=True)
 class Folders:
+    """The folder with the manifest, and the one that receives all that is written."""
+
     data: Path
     out: Path
 
@@ -42,77 +37,30 @@ class Folders:
             )
 
     @classmethod
-    def from_environment(cls) -> Self:
-        data = Path(os.environ.get("MOS_PIPELINE_DATA") or "data").expanduser().resolve()
+    def from_environment(cls, data: Path | None = None) -> Self:
+        """As `MOS_PIPELINE_DATA`, unless `data` is given, and `MOS_PIPELINE_OUT` say."""
+        data = Path(data or os.environ.get("MOS_PIPELINE_DATA") or "data").expanduser().resolve()
         out = Path(os.environ.get("MOS_PIPELINE_OUT") or data / "out").expanduser().resolve()
         return cls(data, out)
 
 
 @dataclass(frozen=True)
-class Step:
-    """One asset: what it depends on, and a function that computes it."""
-
-    name: str
-    group: str
-    description: str
-    compute: Callable[["Work"], Outcome]
-    check: str | None = None  # what holds when the step does not refuse, if it judges anything
-    settings: object = None  # whatever in the manifest shapes the result, as JSON values
-    deps: tuple[str, ...] = ()
-
-
-@dataclass
-class Work:
-    """What a step may touch while it computes."""
-
-    step: Step
-    inputs: Inputs
-    upstream: Mapping[str, Receipt]
-    _outputs: Outputs
-    staged: list[str] = field(default_factory=list)
-    _digests: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def scratch(self) -> Path:
-        return self.inputs.scratch
-
-    def stage(self, name: str) -> Path:
-        """Where to write the output of this name. Outputs are published in the order staged."""
-        self.staged.append(name)
-        path = self._outputs.staged(self.step.name, name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
-
-    @contextmanager
-    def stream(self, name: str) -> Iterator[Sink]:
-        """Like `stage`, for a large output that is written from start to end."""
-        with self.stage(name).open("wb") as file:
-            sink = Sink(file)
-            yield sink
-        self._digests[name] = sink.digest
-
-    def published(self, name: str) -> Path:
-        """An upstream step's output."""
-        return self._outputs.folder / name
-
-    def previous(self, name: str) -> Path | None:
-        """This step's own output from its last build, if that is intact."""
-        receipt = self._outputs.receipt(self.step.name)
-        intact = receipt and self._outputs.is_intact(name, receipt.outputs.get(name, ""))
-        return self.published(name) if intact else None
-
-    def digest(self, name: str) -> str:
-        """The digest of an output that has been staged and written."""
-        if name not in self._digests:
-            staged = LocalFile.at(self._outputs.staged(self.step.name, name))
-            self._digests[name] = digest_of(staged, "xxh128")
-        return self._digests[name]
-
-
-@dataclass(frozen=True)
 class Built:
+    """A step that is up to date."""
+
     receipt: Receipt
     reused: bool
+    seconds: float
+
+    @property
+    def outcome(self) -> Outcome:
+        """The outcome as of this run: what changed in an earlier one is not reported again."""
+        stored, history = self.receipt.outcome, self.receipt.outcome.history
+        changes = dict.fromkeys(history.counters, 0) if self.reused else history.counters
+        warnings = stored.warnings + ([] if self.reused else history.warnings)
+        return stored.model_copy(
+            update={"counters": stored.counters | changes, "warnings": warnings}
+        )
 
 
 class _Disturbed(Exception):
@@ -121,60 +69,68 @@ class _Disturbed(Exception):
 
 def build(step: Step, folders: Folders, *, force: bool = False) -> Built:
     """Bring a step's outputs up to date. After a `Refusal`, they are as they were."""
-    outputs = Outputs(folders.out)
+    outputs, start = Outputs(folders.out), time.perf_counter()
     try:
         with outputs.locked(step.name):
             for _ in range(ATTEMPTS):
                 try:
-                    return _attempt(step, folders, outputs, force)
+                    receipt, reused = _attempt(step, folders, outputs, force)
+                    return Built(receipt, reused, time.perf_counter() - start)
                 except _Disturbed as disturbed:
                     changing = str(disturbed)
                     log.info("%s changed while it was being read; starting again", changing)
-    except (OSError, duckdb.IOException) as error:
-        raise Refusal(
+    except OSError as error:
+        raise Trouble(
             f"{step.name} could not read or write a file: {error}. Check the permissions, and "
             f"the free space in {folders.out} (set by MOS_PIPELINE_OUT)."
         ) from None
-    except duckdb.OutOfMemoryException:
-        raise Refusal(
-            f"{step.name} needs more memory than the query engine may use. Raise "
-            f"{MEMORY_SETTING}, as in {MEMORY_SETTING}=4GB."
-        ) from None
-    raise Refusal(f"{changing} keeps changing while it is read. Run again once it is complete.")
+    raise Trouble(f"{changing} keeps changing while it is read. Run again once it is complete.")
 
 
-def _attempt(step: Step, folders: Folders, outputs: Outputs, force: bool) -> Built:
+def _attempt(step: Step, folders: Folders, outputs: Outputs, force: bool) -> tuple[Receipt, bool]:
     upstream, borrowed = _upstream(step, outputs)
-    versions = [receipt.version for receipt in upstream.values()]
-    recipe = fingerprint(_code_version(), step.settings, step.deps, versions)
+    versions = {name: receipt.version for name, receipt in upstream.items()}
+    shown = [receipt.built_at for receipt in upstream.values() if step.presents]
+    recipe = fingerprint(step.code_version, to_jsonable_python(step.settings), versions, shown)
     with outputs.staging(step.name) as scratch:
 
         def inputs() -> Inputs:
-            return Inputs(folders.data, scratch=scratch, digests=outputs.digests, skip=folders.out)
+            cache = Cache(outputs.cache.folder)
+            return Inputs(folders.data, scratch=scratch, cache=cache, skip=folders.out)
 
         last = None if force else outputs.receipt(step.name)
         if last and last.recipe == recipe and _still_holds(last, inputs(), outputs):
-            return Built(last, reused=True)
+            return last, True
 
         work = Work(step, inputs(), upstream, outputs)
-        try:
-            outcome = step.compute(work)
-            reads = work.inputs.reads()
-        finally:
-            # Checked after an error too, since half a file explains any error.
-            replaced = (file.name for file in borrowed if not _is_unchanged(file))
-            if changed := work.inputs.disturbed() or next(replaced, None):
-                raise _Disturbed(changed)
-        receipt = Receipt(
-            recipe=recipe,
-            reads=reads,
-            listings=work.inputs.listings(),
-            outputs=dict(zip(work.staged, ordered_map(work.digest, work.staged), strict=True)),
-            # As it will be read back, so that a fresh and a reused build look alike.
-            outcome=Outcome.model_validate_json(outcome.model_dump_json()),
-        )
-        outputs.commit(step.name, receipt)
-    return Built(receipt, reused=False)
+        receipt = _computed(work, borrowed)
+        receipt.recipe, receipt.upstream = recipe, versions
+        outputs.cache.claim(step.name, work.inputs.cache.used)
+        outputs.commit(step.name, receipt, work.inputs.addresses())
+    return receipt, False
+
+
+def _computed(work: Work, borrowed: list[LocalFile]) -> Receipt:
+    """Run the step, and make sure that nothing it read changed meanwhile."""
+    try:
+        # As it will be read back, so that a fresh and a reused build look alike.
+        outcome = Outcome.model_validate_json(work.step.compute(work).model_dump_json())
+        reads = work.inputs.reads()
+    finally:
+        # Checked after an error too, since half a file explains any error.
+        replaced = (file.name for file in borrowed if not _is_unchanged(file))
+        if changed := work.inputs.disturbed() or next(replaced, None):
+            raise _Disturbed(changed)
+    digests = dict(zip(work.staged, ordered_map(work.digest, work.staged), strict=True))
+    data = {name: digest for name, digest in digests.items() if name not in work.history}
+    return Receipt(
+        reads=reads,
+        listings=work.inputs.listings(),
+        outputs=digests,
+        outcome=outcome,
+        version=fingerprint(data, outcome.data().model_dump_json()),
+        built_at=time.time(),
+    )
 
 
 def _upstream(step: Step, outputs: Outputs) -> tuple[dict[str, Receipt], list[LocalFile]]:
@@ -184,11 +140,7 @@ def _upstream(step: Step, outputs: Outputs) -> tuple[dict[str, Receipt], list[Lo
         with outputs.locked(name):
             receipt = outputs.receipt(name)
             if not receipt or not outputs.all_intact(receipt):
-                raise Refusal(
-                    f"{step.name} needs {name}, which is not built or is damaged. Materialize it "
-                    f"too (--select '*{step.name}'). If it is new in the manifest, reload the "
-                    "definitions first."
-                )
+                raise Trouble(f"The outputs of {name} were changed during the run. Run again.")
             receipts[name] = receipt
             files += [LocalFile.at(outputs.folder / output) for output in receipt.outputs]
     return receipts, files
@@ -208,13 +160,3 @@ def _still_holds(receipt: Receipt, inputs: Inputs, outputs: Outputs) -> bool:
 
 def _is_unchanged(file: LocalFile) -> bool:
     return file.local().exists() and LocalFile.at(file.local()) == file
-
-
-@cache
-def _code_version() -> str:
-    package = Path(__file__).parents[1]
-    files = sorted(path for path in package.rglob("*") if path.suffix in {".py", ".jinja"})
-    return fingerprint(
-        [path.read_text(encoding="utf-8") for path in files],
-        [importlib.metadata.version(library) for library in _LIBRARIES.split()],
-    )

@@ -1,14 +1,13 @@
-"""Content digests, remembered so that an unchanged file is not read again."""
+"""Files' digests, remembered so that an unchanged file is not read again."""
 
-import contextlib
 import hashlib
-import json
 import time
-from pathlib import Path
 from typing import Any, Literal
 
 import xxhash
 
+from mos_pipeline.store.cache import Cache
+from mos_pipeline.store.seals import fingerprint
 from mos_pipeline.store.sources import LocalFile, Source
 
 # Inputs and videos get SHA-256, which people can quote. Outputs get XXH128, ten times faster.
@@ -16,23 +15,20 @@ Algorithm = Literal["sha256", "xxh128"]
 _HASHERS: dict[Algorithm, Any] = {"sha256": hashlib.sha256, "xxh128": xxhash.xxh3_128}
 
 
-def fingerprint(*values: object) -> str:
-    """A digest of JSON values, in which the order of keys counts."""
-    return xxhash.xxh3_128_hexdigest(json.dumps(values).encode())
-
-
 def digest_of(source: Source, algorithm: Algorithm) -> str:
+    """Read the whole file for its digest."""
     with source.open() as stream:
         return hashlib.file_digest(stream, _HASHERS[algorithm]).hexdigest()  # type: ignore[call-overload]
 
 
 class Digests:
-    """One small note per file, so that writers need no lock and a torn note costs one reread."""
+    """A note in the cache for each file, which holds for as long as the file's stamp does."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
 
     def of(self, source: Source, algorithm: Algorithm) -> str:
+        """The file's digest, read only if it is not known."""
         if known := self.recall(source, algorithm):
             return known
         _let_the_clock_tick(source)
@@ -41,19 +37,15 @@ class Digests:
         return digest
 
     def recall(self, source: Source, algorithm: Algorithm) -> str | None:
-        with contextlib.suppress(OSError, ValueError):
-            if note := self._note(source, algorithm):
-                digest, seal = note.read_text().split()
-                return digest if seal == fingerprint(source.stamp, digest) else None
-        return None
+        """The digest noted for the file as it is now."""
+        note = self._cache.read(fingerprint(source.address, algorithm)) or b""
+        digest, _, seal = note.decode(errors="replace").partition(" ")
+        return digest if seal == fingerprint(source.stamp, digest) else None
 
     def remember(self, source: Source, algorithm: Algorithm, digest: str) -> None:
-        if note := self._note(source, algorithm):
-            note.parent.mkdir(parents=True, exist_ok=True)
-            note.write_text(f"{digest} {fingerprint(source.stamp, digest)}")
-
-    def _note(self, source: Source, algorithm: Algorithm) -> Path | None:
-        return self.folder / fingerprint(source.address, algorithm) if self.folder else None
+        """Note a digest that was taken elsewhere."""
+        note = f"{digest} {fingerprint(source.stamp, digest)}"
+        self._cache.write(fingerprint(source.address, algorithm), note.encode())
 
 
 def _let_the_clock_tick(source: Source) -> None:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mos_pipeline.base.engine import literal, query_block
-from mos_pipeline.base.outcome import Outcome
+from mos_pipeline.base.outcome import Typed
 
 BUILD_KEY = "mos_pipeline.build"
 BATCH_ROWS = 2**16
@@ -54,7 +54,7 @@ def json_lines(table: pa.Table) -> list[pa.Buffer]:
     ]
 
 
-def describe_parquet(path: Path, outcome: Outcome) -> Outcome:
+def describe_parquet(path: Path, outcome: Typed) -> Typed:
     """The outcome, with the size, columns and first rows of its main table filled in."""
     with pq.ParquetFile(path, pre_buffer=False) as file:
         outcome.rows = file.metadata.num_rows
@@ -64,7 +64,8 @@ def describe_parquet(path: Path, outcome: Outcome) -> Outcome:
     return outcome
 
 
-def describe_frame(table: pd.DataFrame, outcome: Outcome) -> Outcome:
+def describe_frame(table: pd.DataFrame, outcome: Typed) -> Typed:
+    """The outcome, with the size and columns of its main table filled in."""
     outcome.rows = len(table)
     outcome.columns = {name: str(kind) for name, kind in table.dtypes.items()}
     return outcome

@@ -9,7 +9,9 @@ from pathlib import Path
 from mos_pipeline.base.errors import Refusal, did_you_mean
 from mos_pipeline.base.parallel import WORKERS
 from mos_pipeline.store import s3
-from mos_pipeline.store.digests import Digests, fingerprint
+from mos_pipeline.store.cache import Cache
+from mos_pipeline.store.digests import Digests
+from mos_pipeline.store.seals import fingerprint
 from mos_pipeline.store.sources import Source, find_local
 
 # For each pattern asked for, the digest of every file that it found.
@@ -26,7 +28,7 @@ class Inputs:
         folder: Path,
         *,
         scratch: Path | None = None,
-        digests: Digests | None = None,
+        cache: Cache | None = None,
         skip: Path | None = None,
     ) -> None:
         self.folder = folder.absolute()
@@ -34,7 +36,8 @@ class Inputs:
             self._temporary = tempfile.TemporaryDirectory()
             scratch = Path(self._temporary.name)
         self.scratch = scratch
-        self.digests = digests or Digests(None)
+        self.cache = cache or Cache()
+        self.digests = Digests(self.cache)
         self._hashing = ThreadPoolExecutor(WORKERS)
         self._skip = skip  # so that a glob such as **/*.jsonl does not feed outputs back in
         self._files: dict[str, list[Source]] = {}
@@ -42,9 +45,10 @@ class Inputs:
         self._hashed: dict[Source, Future[str]] = {}
 
     def find(self, pattern: str) -> list[Source]:
+        """The file of this name, else those that the glob matches."""
         if pattern not in self._files:
             self._files[pattern] = self._look(pattern)
-            if self.digests.folder:  # hashed while the step reads them
+            if self.cache.folder:  # hashed while the step reads them
                 files = (file for file in self._files[pattern] if file not in self._hashed)
                 self._hashed |= {file: self._hashing.submit(self._digest, file) for file in files}
         return self._files[pattern]
@@ -65,13 +69,19 @@ class Inputs:
             self._trees[folder] = self._look(_below(folder))
         return self._trees[folder]
 
+    def addresses(self) -> set[str]:
+        """Where the files that were found lie."""
+        return {file.address for files in self._files.values() for file in files}
+
     def reads(self) -> Reads:
+        """The digests of the files that were found."""
         return {
             pattern: {file.name: self._hashed[file].result() for file in files}
             for pattern, files in self._files.items()
         }
 
     def listings(self) -> dict[str, str]:
+        """A fingerprint of each folder that was listed."""
         return {
             folder: fingerprint([(file.name, file.stamp) for file in files])
             for folder, files in self._trees.items()

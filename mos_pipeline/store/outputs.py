@@ -13,26 +13,37 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from mos_pipeline.base.errors import Trouble
 from mos_pipeline.base.parallel import log
+from mos_pipeline.store.cache import Cache
 from mos_pipeline.store.digests import Digests
 from mos_pipeline.store.receipts import Receipt
 from mos_pipeline.store.sources import LocalFile
+from mos_pipeline.store.takeover import take_over
 
 STATE = ".state"
+# Outside the state folder, so that deleting that does not lose which files are the pipeline's own.
+RECEIPTS = ".receipts"
 _PENDING = "receipt"
 
 
 class Outputs:
+    """The files that steps have published in one folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.digests = Digests(folder / STATE / "digests")
-        self._receipts = folder / STATE / "receipts"
+        self.cache = Cache(folder / STATE / "cache")
+        self.digests = Digests(self.cache)
+        self._receipts = folder / RECEIPTS
         self._staging = folder / STATE / "staging"
 
     @contextlib.contextmanager
     def locked(self, step: str) -> Iterator[None]:
         """Hold a step's lock, which the system frees if the process dies."""
-        self._receipts.mkdir(parents=True, exist_ok=True)
+        if not self._receipts.exists():
+            with FileLock(self.folder / STATE / "locks" / RECEIPTS):
+                if not self._receipts.exists():
+                    take_over(self.folder, self.folder / STATE, self._receipts, self.cache)
         lock = FileLock(self.folder / STATE / "locks" / step)
         try:
             lock.acquire(timeout=1)
@@ -55,36 +66,58 @@ class Outputs:
             self._settle(step)
 
     def staged(self, step: str, name: str) -> Path:
+        """Where an output lies until it is published."""
         return self._staging / step / "files" / name
 
-    def commit(self, step: str, receipt: Receipt) -> None:
-        for name in receipt.outputs:
-            if (self.folder / name).is_dir():
-                raise IsADirectoryError(f"{name} is a folder")
+    def commit(self, step: str, receipt: Receipt, inputs: Collection[str]) -> None:
+        """Make the staged files the step's build, unless one would replace a file not ours."""
+        for name, digest in receipt.outputs.items():
+            if str(self.folder / name) in inputs or not self._may_replace(step, name, digest):
+                raise Trouble(
+                    f"{step} would replace {self.folder / name}, which is an input or was not "
+                    "written by this pipeline. Move it away, or set MOS_PIPELINE_OUT to a folder "
+                    "of its own."
+                )
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             _flush(self.staged(step, name))
         receipt.write(self._staging / step / _PENDING)
         _flush(self._staging / step / _PENDING)
 
     def receipt(self, step: str) -> Receipt | None:
+        """The receipt of a step's last build."""
         return Receipt.read(self._receipts / step)
 
     def is_intact(self, name: str, digest: str) -> bool:
+        """Whether a published file is there and has this digest."""
         try:
             return self.digests.of(LocalFile.at(self.folder / name), "xxh128") == digest
         except (FileNotFoundError, IsADirectoryError):
             return False
 
     def all_intact(self, receipt: Receipt) -> bool:
+        """Whether all that a build published is as it was written."""
         return all(self.is_intact(name, digest) for name, digest in receipt.outputs.items())
 
     def retire_all_but(self, steps: Collection[str]) -> None:
         """Remove the outputs of steps that the manifest no longer has."""
-        known = {path.name for path in (*self._receipts.glob("*"), *self._staging.glob("*"))}
+        known = {path.name for path in (*self._receipts.glob("[!.]*"), *self._staging.glob("*"))}
         for step in sorted(known.difference(steps)):
             with self.locked(step):
                 self._remove_outputs(step, keep=())
                 (self._receipts / step).unlink(missing_ok=True)
+                self.cache.claim(step, ())
+
+    def _may_replace(self, step: str, name: str, digest: str) -> bool:
+        path = self.folder / name
+        if path.is_dir():
+            return False
+        if name.startswith(STATE) or not os.path.lexists(path):
+            return True
+        own = self.receipt(step)
+        if name in own.outputs if own else (self._receipts / step).exists():  # a damaged receipt
+            return True
+        others = filter(None, map(Receipt.read, self._receipts.iterdir()))
+        return any(name in other.outputs for other in others) or self.is_intact(name, digest)
 
     def _settle(self, step: str) -> None:
         """Publish a committed build, and clear the staging folder."""

@@ -6,31 +6,30 @@ from typing import Self
 from pydantic import BaseModel
 
 from mos_pipeline.base.outcome import Outcome
-from mos_pipeline.store.digests import fingerprint
 from mos_pipeline.store.inputs import Reads
+from mos_pipeline.store.seals import sealed, unsealed
 
 
 class Receipt(BaseModel):
-    recipe: str  # fingerprint of the code, libraries, settings and upstream versions
-    reads: Reads
-    listings: dict[str, str]
-    outputs: dict[str, str]  # path in the output folder to digest, in publishing order
-    outcome: Outcome
+    """What a build was made from, and what it made."""
 
-    @property
-    def version(self) -> str:
-        """Changes when anything that a later step can see does."""
-        return fingerprint(self.model_dump_json(exclude={"recipe", "listings"}))
+    recipe: str = ""  # fingerprint of the code version, settings and upstream versions
+    reads: Reads = {}
+    listings: dict[str, str] = {}
+    upstream: dict[str, str] = {}  # the data version of each step that it was made from
+    outputs: dict[str, str]  # path in the output folder to digest, in publishing order
+    outcome: Outcome = Outcome()
+    version: str = ""  # of the data: the outputs and the outcome, without history or presentation
+    built_at: float = 0  # seconds since 1970
 
     def write(self, path: Path) -> None:
-        body = self.model_dump_json()
-        path.write_text(f"{fingerprint(body)}\n{body}", encoding="utf-8")
+        """Store the receipt under a seal."""
+        path.write_bytes(sealed(self.model_dump_json().encode()))
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        """The receipt, or None if it is missing, cut short, edited or in another format."""
+        """The receipt, or None if it is missing, cut short or edited."""
         try:
-            seal, _, body = path.read_text(encoding="utf-8").partition("\n")
-            return cls.model_validate_json(body) if seal == fingerprint(body) else None
+            return cls.model_validate_json(unsealed(path.read_bytes()) or b"")
         except (OSError, ValueError):
             return None

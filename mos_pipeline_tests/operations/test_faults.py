@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.make_shards import write_folder
 from mos_pipeline.ingest import labels
-from mos_pipeline.store.summary import strangers
+from mos_pipeline.store.verification import faults
 from mos_pipeline_tests.operations.services import lacking
 from mos_pipeline_tests.project import Project, clips
 
@@ -82,7 +82,7 @@ def test_kill_9_at_any_moment_leaves_whole_files_and_the_next_run_recovers(versi
             assert all(found[name] in (old[name], new[name]) for name in found)
             corpus = [name for name in found if "/" not in name and name != "report.html"]
             is_one_build = any(all(found[n] == build[n] for n in corpus) for build in (old, new))
-            assert is_one_build == (strangers(project.out) == [])
+            assert is_one_build == (faults(project.out) == [])
             mixed += not is_one_build
             assert project.run().published() == new
             assert leftovers(project) == []

@@ -4,8 +4,7 @@ import shutil
 
 import pytest
 
-from mos_pipeline.store import build
-from mos_pipeline.store.summary import strangers
+from mos_pipeline.store.verification import faults
 from mos_pipeline_tests.importance.graphs import NAMES, linear, study
 from mos_pipeline_tests.project import Project, clips, sha
 
@@ -45,7 +44,7 @@ def test_an_edit_that_keeps_size_and_time_rebuilds_that_shard_and_what_follows(b
     assert built.scores["one1"] == 4.4
 
 
-def test_a_changed_entry_order_model_or_code_is_noticed(built, monkeypatch):
+def test_a_changed_entry_order_or_model_is_noticed(built):
     built.manifest(corpora={"konvid-1k": TWO, "lsvq": ONE}, studies=STUDIES)
     assert built.run().rebuilt == DOWNSTREAM
     assert "two" in built.scores
@@ -57,8 +56,6 @@ def test_a_changed_entry_order_model_or_code_is_noticed(built, monkeypatch):
     assert built.run().rebuilt == {"importance_s", "report"}
     built.write("model.json", "{}")
     assert built.run().rebuilt == {"importance_s", "report"}
-    monkeypatch.setattr(build, "_code_version", lambda: "newer")
-    assert built.run().rebuilt == set(built.built)
 
 
 def test_a_glob_notices_a_new_file_and_never_reads_the_outputs(project):
@@ -82,7 +79,7 @@ def test_any_deleted_or_damaged_output_is_repaired(built, harm):
 @pytest.mark.parametrize("junk", [b"", b"\xff\0", b'{"format": 0}', gzip.compress(b"x")])
 def test_unreadable_state_causes_a_rebuild(built, junk):
     before = built.published()
-    for path in (built.out / ".state").rglob("*"):
+    for path in built.out.glob(".*/**/*"):
         if path.is_file():
             path.write_bytes(junk)
     assert built.run().rebuilt == set(built.built)
@@ -124,10 +121,13 @@ def test_a_refusal_leaves_every_output_as_it_was(built):
 def test_the_summary_tells_files_of_another_build(built):
     before = built.published()
     built.write("one.jsonl", clips(9))
-    assert strangers(built.run().out) == []
+    assert faults(built.run().out) == []
     for name in ("unified_corpus.jsonl", "dedup_report.parquet"):
         (built.out / name).write_bytes(before[name])
-    assert strangers(built.out) == ["unified_corpus.jsonl", "dedup_report.parquet"]
+    assert faults(built.out) == [
+        f"{name} is damaged or from another build"
+        for name in ("dedup_report.parquet", "unified_corpus.jsonl")
+    ]
 
 
 def test_outputs_may_not_share_the_data_folder(project):

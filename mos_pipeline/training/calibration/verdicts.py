@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from mos_pipeline.base.outcome import Outcome, Records
+from mos_pipeline.base.outcome import Records
 from mos_pipeline.base.statistics import plcc, sums
 from mos_pipeline.training.calibration.curve import STIFF, SUPPLE, Axis, consensus
+from mos_pipeline.training.calibration.outcome import CalibrationOutcome
 from mos_pipeline.training.calibration.rows import RatedRows
 from mos_pipeline.training.calibration.trial import MIN_GAIN, MIN_SHARED, Trial
 
@@ -19,9 +20,9 @@ _NOTABLE_SPREAD_CHANGE = 0.1
 _SHOWN = ["corpus", "slope", "intercept", "adopted", "reason", "error_before", "error_after"]
 
 
-def calibrate(rows: RatedRows, labels: list[str]) -> tuple[pd.DataFrame, Outcome]:
+def calibrate(rows: RatedRows, labels: list[str]) -> tuple[pd.DataFrame, CalibrationOutcome]:
     """A verdict for each of the corpora in `labels`, whether or not it has VMAF."""
-    outcome, obstacles = Outcome(), _obstacles(rows)
+    outcome, obstacles = CalibrationOutcome(), _obstacles(rows)
     outcome.warnings += [f"{label} is not calibrated: {why}." for label, why in obstacles.items()]
     usable = rows.without(obstacles)
     judged: Records = []
@@ -48,7 +49,7 @@ def calibrate(rows: RatedRows, labels: list[str]) -> tuple[pd.DataFrame, Outcome
     adopted = table[table["adopted"]]
     outcome.counters["corpora_calibrated"] = len(adopted)
     outcome.tables["verdicts"] = table[_SHOWN].to_dict("records")
-    outcome.data["maps"] = {row.corpus: (row.slope, row.intercept) for row in adopted.itertuples()}
+    outcome.maps = {row.corpus: (row.slope, row.intercept) for row in adopted.itertuples()}
     return table, outcome
 
 
@@ -92,7 +93,7 @@ def _settled_trial(rows: RatedRows) -> Trial:
     return trial
 
 
-def _verdicts(trial: Trial, outcome: Outcome) -> Records:
+def _verdicts(trial: Trial, outcome: CalibrationOutcome) -> Records:
     verdicts, rows = [], trial.rows
     for corpus, (label, evidence) in enumerate(zip(rows.labels, trial.evidence, strict=True)):
         slope, intercept = trial.alignment.slope[corpus], trial.alignment.intercept[corpus]
@@ -121,7 +122,7 @@ def _verdicts(trial: Trial, outcome: Outcome) -> Records:
     return verdicts
 
 
-def _describe(trial: Trial, outcome: Outcome) -> None:
+def _describe(trial: Trial, outcome: CalibrationOutcome) -> None:
     """Add the pooled evidence for what was adopted, and the points to plot."""
     rows, alignment = trial.rows, trial.alignment
     outcome.tables["held_out"] = trial.pooled(trial.helps)
@@ -139,9 +140,9 @@ def _describe(trial: Trial, outcome: Outcome) -> None:
     )
     if abs(final.std() / rows.mos.std() - 1) > _NOTABLE_SPREAD_CHANGE:
         outcome.warnings.append(f"{spread} Look at the plot before using mos_calibrated.")
-    outcome.data["curve"] = np.c_[alignment.knots, alignment.heights].tolist()
+    outcome.curve = np.c_[alignment.knots, alignment.heights].tolist()
     scores = pd.DataFrame({"vmaf": rows.vmaf, "mos": rows.mos})
     means = scores.groupby([rows.corpus, rows.vmaf // 10]).mean()
-    outcome.data["points"] = {
+    outcome.points = {
         label: means.loc[corpus].to_numpy().tolist() for corpus, label in enumerate(rows.labels)
     }

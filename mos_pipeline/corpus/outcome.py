@@ -1,0 +1,13 @@
+"""What unifying the shards came to."""
+
+from mos_pipeline.base.outcome import Outcome
+
+BINS = 20  # of a histogram, from 0 to 100
+
+
+class UnifiedOutcome(Outcome):
+    """The audit and the distribution of each entry's rows in the corpus."""
+
+    build: str = ""  # ties derived files to `summary.json`
+    corpora: dict[str, dict[str, int]] = {}  # each entry's counters
+    histograms: dict[str, list[int]] = {}

@@ -1,0 +1,11 @@
+"""What reading one entry came to."""
+
+from mos_pipeline.base.outcome import Outcome
+
+
+class ShardOutcome(Outcome):
+    """What later steps need to know of a shard without reading it."""
+
+    name: str = ""  # of the manifest entry
+    is_present: bool = False  # false if it is optional and missing
+    extra_columns: dict[str, str] = {}  # the type of each column beyond the fixed ones

@@ -1,0 +1,14 @@
+"""`dedup_report`: each row that lost to a duplicate."""
+
+from mos_pipeline.base.outcome import Outcome
+from mos_pipeline.corpus.dedup import write_dedup_report
+from mos_pipeline.corpus.outcome import UnifiedOutcome
+from mos_pipeline.steps.names import DECISIONS, UNIFIED
+from mos_pipeline.store.formats import describe_parquet
+from mos_pipeline.store.step import Work
+
+
+def compute(work: Work) -> Outcome:
+    """Publish the decisions that the unified corpus made."""
+    target, build = work.stage("dedup_report.parquet"), work.outcome(UNIFIED, UnifiedOutcome).build
+    return describe_parquet(target, write_dedup_report(work.published(DECISIONS), target, build))

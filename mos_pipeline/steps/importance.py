@@ -1,0 +1,38 @@
+"""`importance_<study>`: a model's features, ranked."""
+
+import pandas as pd
+
+from mos_pipeline.base.outcome import Outcome, Records
+from mos_pipeline.importance.markdown import importance_page
+from mos_pipeline.importance.study import run_study
+from mos_pipeline.importance.viewers import UnifiedCorpus
+from mos_pipeline.manifest import Study
+from mos_pipeline.steps.names import DECISIONS, UNIFIED, UNIFIED_PARQUET
+from mos_pipeline.store.formats import describe_frame, write_csv
+from mos_pipeline.store.step import Work
+
+
+def compute(work: Work, name: str, study: Study) -> Outcome:
+    """Run the study, and write its tables and page."""
+    result = run_study(study, work.inputs, upstream_corpus(work))
+    outcome = result.outcome
+    write_csv(work.stage(f"importance/{name}.csv"), result.features)
+    work.stage(f"importance/{name}.md").write_text(importance_page(name, result), encoding="utf-8")
+    outcome.tables["ranking"] = _shown(result.features)
+    if result.groups is not None:
+        write_csv(work.stage(f"importance/{name}_groups.csv"), result.groups)
+        outcome.tables["groups"] = _shown(result.groups)
+    if "unmatched" in outcome.tables:
+        unmatched = pd.DataFrame(outcome.tables.pop("unmatched"), columns=["clip"])
+        write_csv(work.stage(f"importance/unmatched/{name}.csv"), unmatched)
+    return describe_frame(result.features, outcome)
+
+
+def upstream_corpus(work: Work) -> UnifiedCorpus | None:
+    """The scores that a study of `target: mos` is judged against."""
+    files = map(work.published, (UNIFIED_PARQUET, DECISIONS))
+    return UnifiedCorpus(*files) if UNIFIED in work.upstream else None
+
+
+def _shown(table: pd.DataFrame) -> Records:
+    return table.drop(columns="baseline_plcc").to_dict("records")

@@ -1,0 +1,37 @@
+"""Bringing steps up to date, with or without Dagster."""
+
+from mos_pipeline.base.parallel import log
+from mos_pipeline.manifest import load_manifest
+from mos_pipeline.steps.names import REPORT, UNIFIED
+from mos_pipeline.steps.plan import plan
+from mos_pipeline.store.build import Built, Folders, build
+from mos_pipeline.store.outputs import Outputs
+
+
+class Run:
+    """One pass over the manifest as it is now, in which no step is looked at twice."""
+
+    def __init__(self, folders: Folders) -> None:
+        self.folders = folders
+        self.steps = plan(load_manifest(folders.data))
+        self.built: dict[str, Built] = {}
+
+    def build(self, name: str, *, force: bool = False) -> Built:
+        """Bring a step up to date, after all that it depends on: nothing stale is ever used."""
+        for dep in self.steps[name].deps:
+            if dep not in self.built and not self.build(dep).reused:
+                log.info("%s was out of date, so it was built before %s", dep, name)
+        self.built[name] = build(self.steps[name], self.folders, force=force)
+        # Only now do the published files no longer hold anything of an entry that was removed.
+        if name in (UNIFIED, REPORT):
+            outputs = Outputs(self.folders.out)
+            outputs.retire_all_but(self.steps)
+            if name == REPORT:
+                outputs.cache.prune()
+        return self.built[name]
+
+
+def materialize(folders: Folders, *, force: bool = False) -> dict[str, Built]:
+    """Run every step in this process, without Dagster, and stop at the first refusal."""
+    run = Run(folders)
+    return {name: run.build(name, force=force) for name in run.steps}

@@ -1,0 +1,33 @@
+"""`unified_corpus`: the corpus in both formats, the dropped rows, and `summary.json`."""
+
+import json
+
+from mos_pipeline.corpus.outcome import UnifiedOutcome
+from mos_pipeline.corpus.unify import UnifiedFiles, unify
+from mos_pipeline.steps.names import DECISIONS, UNIFIED_PARQUET
+from mos_pipeline.steps.shards import upstream_shards
+from mos_pipeline.store.formats import describe_parquet
+from mos_pipeline.store.seals import fingerprint
+from mos_pipeline.store.step import Work
+
+_JSONL = "unified_corpus.jsonl"
+_DROPS = "dropped_rows.parquet"
+
+
+def compute(work: Work) -> UnifiedOutcome:
+    """Deduplicate the shards, and write them as one."""
+    parquet = work.stage(UNIFIED_PARQUET)
+    with work.stream(_JSONL) as jsonl:
+        files = UnifiedFiles(parquet, jsonl, work.stage(_DROPS), work.stage(DECISIONS))
+        outcome = unify(upstream_shards(work), files, work.scratch)
+
+    digests = {name: work.digest(name) for name in (UNIFIED_PARQUET, _JSONL, _DROPS)}
+    outcome.facts["build"] = outcome.build = fingerprint(digests, work.digest(DECISIONS))
+    summary = {
+        **outcome.counters,
+        "corpora": outcome.corpora,
+        "build": outcome.build,
+        "xxh128": digests,
+    }
+    work.stage("summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+    return describe_parquet(parquet, outcome)
