@@ -71,7 +71,7 @@ def test_lsvqs_official_test_clips_are_marked_and_nothing_leaks(linked):
 @pytest.mark.parametrize(
     "name", ["nflx_public_wide", "nflx_public_long", "nflx_public_4outliers_wide"]
 )
-def test_votes_match_sureal(linked, name):
+def test_votes_match_sureal_but_for_its_population_deviation(linked, name):
     entry = {"path": f"lab/votes/{name}.csv", "kind": "votes", "scale": ONE_TO_FIVE}
     methods = {"mean": "mos", "bt500": "bt500", "p910": "p910_ap"}
     linked.manifest(corpora={method: entry | {"method": method} for method in methods})
@@ -80,6 +80,13 @@ def test_votes_match_sureal(linked, name):
     clips, raters = (
         pd.read_csv(f"{reference}_sureal_{part}.csv") for part in ("clips", "subjects")
     )
+    # SUREAL divides by N where BT.500 has N - 1, and so rejects one more rater in each set.
+    rejected = linked.csv("raters/bt500").set_index("rater")["rejected"]
+    theirs = set(rejected.index[raters["bt500_rejected"]])
+    expected = ({"s27", "s30"}, {"s29"}) if "outliers" in name else (set(), {"s03"})
+    assert (set(rejected.index[rejected]), theirs - expected[0]) == expected
+    votes = pd.read_csv(linked.data / f"lab/votes/{reference.name}_wide.csv", index_col="clip")
+    clips["bt500"] = clips["clip"].map(votes[rejected.index[~rejected]].mean(axis=1))
     for method, column in methods.items():
         ours = {row["src"]: row["mos_native"] for row in linked.rows if row["corpus"] == method}
         assert ours == pytest.approx(dict(zip(clips["clip"], clips[column], strict=True)), abs=1e-4)
@@ -87,7 +94,6 @@ def test_votes_match_sureal(linked, name):
         assert list(linked.csv("raters/p910")[column]) == pytest.approx(
             list(raters[f"p910_ap_{column}"]), abs=1e-4
         )
-    assert list(linked.csv("raters/bt500")["rejected"]) == list(raters["bt500_rejected"])
 
 
 def test_strengths_match_choix(linked):

@@ -6,17 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import cg
+from scipy.special import expit
 
 from mos_pipeline.base.statistics import Codes, Floats, weighted_counts
+from mos_pipeline.subjective.laplacian import Graph
 
-# Up to this many clips, a component's information matrix is inverted.
-EXACT_CLIPS = 2000
 _MAX_ITERATIONS = 200
 
 
 @dataclass(frozen=True)
 class Strengths:
+    """What the comparisons say about each clip."""
+
     component: Codes  # numbered from 0, in order of appearance
     strength: Floats  # natural log, mean zero in each component
     error: Floats  # standard error
@@ -66,39 +67,16 @@ def _fit_component(
         lead = strength[first] - strength[second]
         return float(played @ np.logaddexp(0, lead) - won @ lead)
 
-    strength = np.zeros(size)
+    graph, strength = Graph(first, second, size), np.zeros(size)
     for _ in range(_MAX_ITERATIONS):
-        chance = (1 + np.tanh((strength[first] - strength[second]) / 2)) / 2
+        chance = expit(strength[first] - strength[second])
         surprise, weight = won - played * chance, played * chance * (1 - chance) + 1e-12
         gradient = weighted_counts(first, surprise, size) - weighted_counts(second, surprise, size)
-        degree = weighted_counts(first, weight, size) + weighted_counts(second, weight, size)
-        step = _solve(first, second, weight, degree, gradient)
+        step = graph.solve(weight, gradient)
         if np.abs(step).max() < 1e-7:
             break
         before = loss(strength)
         while loss(strength + step) > before + 1e-12 * abs(before):
             step /= 2
         strength += step
-
-    if size > EXACT_CLIPS:  # as if the opponents' strengths were known, which is a little narrow
-        return strength - strength.mean(), degree**-0.5
-    covariance = np.linalg.inv(_dense(first, second, weight, degree)).diagonal() - 1 / size
-    return strength - strength.mean(), np.sqrt(covariance)
-
-
-def _dense(first: Codes, second: Codes, weight: Floats, degree: Floats) -> Floats:
-    """The Laplacian, made invertible by pinning the mean."""
-    laplacian = np.diag(degree)
-    laplacian[first, second] = laplacian[second, first] = -weight
-    return laplacian + 1 / len(degree)
-
-
-def _solve(first: Codes, second: Codes, weight: Floats, degree: Floats, gradient: Floats) -> Floats:
-    size = len(degree)
-    if size <= 200:
-        return np.linalg.solve(_dense(first, second, weight, degree), gradient).astype(np.float64)
-    links = sparse.csr_array((weight, (first, second)), shape=(size, size))
-    laplacian = sparse.diags_array(degree) - links - links.T
-    scaling = sparse.diags_array(1 / degree)
-    step, _ = cg(laplacian, gradient - gradient.mean(), M=scaling, rtol=1e-6, atol=1e-10)
-    return step - step.mean()
+    return strength - strength.mean(), np.sqrt(graph.variances(weight))

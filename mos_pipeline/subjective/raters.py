@@ -22,23 +22,30 @@ class Grouping:
 
     @classmethod
     def of(cls, codes: Codes, size: int) -> "Grouping":
+        """Count the votes of each of `size` clips or raters."""
         return cls(codes, np.bincount(codes, minlength=size))
 
     def sum(self, values: Floats | NDArray[np.bool_]) -> Floats:
+        """The total for each group."""
         return weighted_counts(self.codes, values, len(self.counts))
 
     def mean(self, values: Floats) -> Floats:
+        """The mean for each group; NaN where it has no vote."""
         return _ratio(self.sum(values), self.counts)
 
     def centred(self, values: Floats) -> Floats:
+        """Each value less its group's mean."""
         return values - self.mean(values)[self.codes]
 
     def std(self, values: Floats, ddof: int = 0) -> Floats:
+        """The deviation in each group, over its count less `ddof`."""
         return np.sqrt(_ratio(self.sum(self.centred(values) ** 2), self.counts - ddof))
 
 
 @dataclass(frozen=True)
 class Recovery:
+    """What the votes say about each clip and each rater."""
+
     score: Floats  # per clip; NaN where no vote counts
     bias: Floats  # per rater, like the next two
     inconsistency: Floats
@@ -46,6 +53,7 @@ class Recovery:
 
 
 def recover(method: str, clips: Grouping, raters: Grouping, votes: Floats) -> Recovery:
+    """Pool the votes by `method`: mean, bt500 or p910."""
     nobody = np.zeros(len(raters.counts), bool)
     if method == "p910":
         return Recovery(*_p910(clips, raters, votes), nobody)
@@ -57,16 +65,16 @@ def recover(method: str, clips: Grouping, raters: Grouping, votes: Floats) -> Re
 
 
 def _bt500_rejections(clips: Grouping, raters: Grouping, votes: Floats) -> NDArray[np.bool_]:
-    """Observer screening after ITU-R BT.500, with the population deviation, as SUREAL has it.
+    """Observer screening after ITU-R BT.500, whose deviation is the sample's (N - 1).
 
-    Two departures from SUREAL matter in sparse designs. A unanimous clip has no outliers, where
-    SUREAL counts every vote as both high and low. And a rater's outliers are a share of the
-    rater's own votes, not of all clips.
+    SUREAL divides by N, and so rejects more raters. Two additions to the standard matter in sparse
+    designs: a unanimous clip has no outliers, and a rater's outliers are a share of the rater's
+    own votes, not of all clips. If every rater would be rejected, none is.
     """
     offsets = clips.centred(votes)
     variance = clips.mean(offsets**2)
     kurtosis = _ratio(clips.mean(offsets**4), variance**2)
-    reach = np.where((kurtosis >= 2) & (kurtosis <= 4), 2, np.sqrt(20)) * np.sqrt(variance)
+    reach = np.where((kurtosis >= 2) & (kurtosis <= 4), 2, np.sqrt(20)) * clips.std(votes, ddof=1)
     reach = np.where(variance > 1e-20, reach, np.inf)[clips.codes]
     high, low = raters.sum(offsets >= reach), raters.sum(offsets <= -reach)
     rejected = (high + low > 0.05 * raters.counts) & (np.abs(high - low) < 0.3 * (high + low))

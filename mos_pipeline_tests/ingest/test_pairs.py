@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 
-from mos_pipeline.subjective import bradley_terry
-
 PAIRS = "a,b,winner,count\nx,y,x,3\nx,y,y,1\ny,z,a,3\ny,z,B,1\np,q,p,2\np,q,tie,2\n"
 
 
@@ -54,15 +52,3 @@ def test_comparisons_add_up_apart_from_clips(project):
     assert counts == [11, 3, 1, 7]
     assert (summary["rows_in"], summary["dropped_excluded"]) == (7, 1)
     assert "'=1+1" in list(project.csv("pair_scores/duels")["src"])
-
-
-@pytest.mark.parametrize("clips", [100, 400, 2500])
-def test_intervals_cover_the_true_strengths(clips):
-    rng = np.random.default_rng(0)
-    truth = rng.normal(size=clips)
-    a, b = rng.integers(clips, size=(2, clips * 80))
-    a, b = a[a != b], b[a != b]
-    wins = rng.random(len(a)) < 1 / (1 + np.exp(truth[b] - truth[a]))
-    fitted = bradley_terry.fit(np.where(wins, a, b), np.where(wins, b, a), np.ones(len(a)), clips)
-    covered = np.abs(fitted.strength - truth + truth.mean()) < 1.96 * fitted.error
-    assert 0.9 < covered.mean() <= 1

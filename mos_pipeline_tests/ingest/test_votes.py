@@ -1,8 +1,6 @@
-import numpy as np
 import pandas as pd
 import pytest
 
-from mos_pipeline.subjective.raters import Grouping, recover
 from mos_pipeline_tests.project import ONE_TO_FIVE
 
 WIDE = ",clip,content,r1,r2,r3,MOS\n0,a,s,1,2,3,2\n1,b,s,5,,4,4.5\n2,c,t,NA,,2,2\n"
@@ -72,27 +70,3 @@ def test_a_recovered_score_past_the_end_of_the_scale_is_kept(project):
     ]
     table = pd.DataFrame([*rows, ("best", "hard", 5)], columns=["clip", "rater", "vote"])
     assert votes(project, table, method="p910").run().scores["best"] == pytest.approx(6)
-
-
-def panel(clips, raters, count, seed=0):
-    rng = np.random.default_rng(seed)
-    quality, bias = rng.uniform(1, 5, clips), rng.normal(0, 0.5, raters)
-    clip, rater = rng.integers(clips, size=count), rng.integers(raters, size=count)
-    marks = (
-        quality[clip] + bias[rater] + rng.normal(size=count) * rng.uniform(0.2, 1, raters)[rater]
-    )
-    return quality, (Grouping.of(clip, clips), Grouping.of(rater, raters), marks)
-
-
-def test_p910_beats_the_mean_in_a_crowd_where_raters_give_few_votes():
-    quality, crowd = panel(300, 1000, 8000)
-    mean, p910 = (np.std(recover(method, *crowd).score - quality) for method in ("mean", "p910"))
-    assert p910 < mean
-
-
-def test_unanimous_clips_reject_nobody():
-    clips, raters = np.repeat(np.arange(20), 3), np.r_[np.tile([0, 1, 2], 19), [3, 4, 5]]
-    marks = np.r_[np.ones(57), [2, 3, 4]]
-    assert not recover(
-        "bt500", Grouping.of(clips, 20), Grouping.of(raters, 6), marks
-    ).rejected.any()

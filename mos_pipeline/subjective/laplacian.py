@@ -1,0 +1,199 @@
+"""Solving with a connected graph's Laplacian, and the diagonal of its pseudo-inverse.
+
+Nodes with few neighbours are eliminated exactly, which takes chains, trees, bands and grids apart.
+The core that remains is small, and is inverted, or well connected, and is sampled.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+from mos_pipeline.base.statistics import Codes, Floats
+
+_SMALL = 200  # nodes, below which elimination saves nothing
+_INVERTIBLE = 3000  # nodes
+_SPARE_LINKS = 200_000  # that elimination may add, beyond half of those there are
+_SAMPLES = 48
+
+
+class Graph:
+    """A connected graph in which link `i` joins `first[i]` and `second[i]`, under any weights."""
+
+    def __init__(self, first: Codes, second: Codes, size: int) -> None:
+        self._ends, self._size = (np.r_[first, second], np.r_[second, first]), size
+        self._guide: _Factors | None = None
+
+    def solve(self, weights: Floats, right: Floats) -> Floats:
+        """The pseudo-inverse times `right`. The factors of the first call guide later ones."""
+        if self._size <= _SMALL:
+            return np.linalg.solve(self._pinned(weights), right).astype(np.float64)
+        links = self._sparse(weights)
+        self._guide = self._guide or _Factors(links)
+        guide = LinearOperator(links.shape, self._guide.guess, dtype=float)
+        return cg(_laplacian(links), right - right.mean(), M=guide, rtol=1e-6, atol=1e-10)[0]
+
+    def variances(self, weights: Floats) -> Floats:
+        """The diagonal of the pseudo-inverse."""
+        if self._size <= _SMALL:
+            return np.linalg.inv(self._pinned(weights)).diagonal() - 1 / self._size
+        self._guide = None
+        return _Factors(self._sparse(weights)).variances()
+
+    def _sparse(self, weights: Floats) -> sparse.csr_array:
+        return sparse.csr_array((np.tile(weights, 2), self._ends), shape=(self._size, self._size))
+
+    def _pinned(self, weights: Floats) -> Floats:
+        """The dense Laplacian, made invertible by pinning the mean."""
+        links = np.zeros((self._size, self._size))
+        links[self._ends] = np.tile(weights, 2)
+        return np.diag(links.sum(axis=1)) - links + 1 / self._size
+
+
+@dataclass(frozen=True)
+class _Round:
+    """Nodes eliminated together. No two are neighbours."""
+
+    gone: Codes
+    kept: Codes
+    degree: Floats  # of each node that is gone
+    shares: sparse.csr_array  # of that degree, by kept neighbour
+
+
+class _Factors:
+    """The Laplacian of symmetric, positive `weights`, factorised as far as that is cheap."""
+
+    def __init__(self, weights: sparse.csr_array) -> None:
+        self._size = weights.shape[0]
+        self._rounds, self._core = _eliminate(weights)
+        degree = self._core.sum(axis=1)
+        self._is_exact = len(degree) <= _INVERTIBLE
+        if self._is_exact:
+            pinned = _laplacian(self._core).toarray() + 1 / len(degree)
+            self._inverse = linalg.inv(pinned, overwrite_a=True)
+        else:
+            self._inverse = sparse.diags_array(1 / degree)
+
+    def guess(self, right: Floats) -> Floats:
+        """The pseudo-inverse times `right`; roughly so if the core was not inverted."""
+        values = self._apply(self._inverse, right - right.mean())
+        return values - values.mean()
+
+    def variances(self) -> Floats:
+        """The diagonal of the pseudo-inverse."""
+        inverse, sampled = self._inverse, np.zeros(self._size)
+        if not self._is_exact:
+            # With L = D - W and S = inv(D) W, inv(L) = inv(D) + S inv(D) + S inv(L) S'.
+            # Only the last term, which is the smallest, is left to chance.
+            shares = inverse @ self._core
+            inverse = inverse + shares @ inverse
+            for draw in _covariance_factor(self._core).T:
+                values = self._extend(shares @ draw)
+                sampled += (values - values.mean()) ** 2
+        # Centring takes a covariance C to C - 2 C 1 / n + 1' C 1 / n^2 on the diagonal.
+        diagonal = self._diagonal(inverse)
+        means = self._apply(inverse, np.full(self._size, 1 / self._size))
+        return diagonal - 2 * means + means.mean() + sampled
+
+    def _apply(self, inverse: sparse.sparray | Floats, right: Floats) -> Floats:
+        """The product with the whole inverse, given the core's."""
+        own = []
+        for step in self._rounds:
+            own.append(right[step.gone] / step.degree)
+            right = right[step.kept] + right[step.gone] @ step.shares
+        return self._extend(inverse @ right, own)
+
+    def _extend(self, values: Floats, own: list[Floats] | None = None) -> Floats:
+        """Values on the core, carried to all nodes."""
+        for index, step in reversed(list(enumerate(self._rounds))):
+            kept, values = values, np.empty(len(step.gone) + len(step.kept))
+            values[step.kept] = kept
+            values[step.gone] = step.shares @ kept + (own[index] if own else 0)
+        return values
+
+    def _diagonal(self, inverse: sparse.sparray | Floats) -> Floats:
+        """Takahashi's recurrence: the inverse is needed only between neighbours."""
+        if not self._rounds:
+            return inverse.diagonal()
+        pattern = self._core.astype(bool) + sparse.eye_array(inverse.shape[0], dtype=bool)
+        known = pattern.multiply(inverse).tocsr()
+        for step in reversed(self._rounds):
+            across = (step.shares @ known).multiply(step.shares.astype(bool))
+            own = sparse.diags_array(1 / step.degree + across.multiply(step.shares).sum(axis=1))
+            order = np.argsort(np.r_[step.gone, step.kept])
+            known = sparse.block_array([[own, across], [across.T, known]], format="csr")
+            known = known[order][:, order]
+        return known.diagonal()
+
+
+def _laplacian(weights: sparse.csr_array) -> sparse.csr_array:
+    return (sparse.diags_array(weights.sum(axis=1)) - weights).tocsr()
+
+
+def _eliminate(weights: sparse.csr_array) -> tuple[list[_Round], sparse.csr_array]:
+    """Remove nodes, the least connected first, until the links that this adds are too many."""
+    rng, rounds = np.random.default_rng(0), []
+    most_links, most_neighbours = 1.5 * weights.nnz + _SPARE_LINKS, 4.0
+    while (size := weights.shape[0]) > _SMALL:
+        if size <= _INVERTIBLE and weights.nnz > size**2 / 30:
+            break
+        most_neighbours *= 1.05
+        neighbours = np.diff(weights.indptr)
+        is_gone = _independent(
+            weights, neighbours <= most_neighbours, neighbours + rng.random(size)
+        )
+        if not is_gone.any():
+            continue
+        if np.sum(neighbours[is_gone] ** 2.0) > 4 * most_links:
+            break
+        gone, kept = np.flatnonzero(is_gone), np.flatnonzero(~is_gone)
+        links = weights[gone][:, kept]
+        degree = links.sum(axis=1)
+        shares = sparse.diags_array(1 / degree) @ links
+        added = links.T @ shares
+        rest = weights[kept][:, kept] + (added - sparse.diags_array(added.diagonal()))
+        if rest.nnz > most_links or len(kept) < 2:
+            break
+        rounds.append(_Round(gone, kept, degree, shares))
+        weights = rest
+    return rounds, weights
+
+
+def _independent(
+    weights: sparse.csr_array, is_free: NDArray[np.bool_], cost: Floats
+) -> NDArray[np.bool_]:
+    """Free nodes of low cost, of which no two are neighbours (Luby's method)."""
+    chosen = np.zeros(len(cost), bool)
+    while len(free := np.flatnonzero(is_free)):
+        links = weights[free]
+        rivals = np.where(is_free, cost, np.inf)[links.indices]
+        cheapest = free[cost[free] <= np.minimum.reduceat(rivals, links.indptr[:-1])]
+        chosen[cheapest] = True
+        is_free[cheapest] = is_free[weights[cheapest].indices] = False
+    return chosen
+
+
+def _covariance_factor(weights: sparse.csr_array) -> Floats:
+    """A few columns F for which F F' estimates the pseudo-inverse.
+
+    The directions of most variance, such as those between loosely tied groups, are found and
+    taken exactly. The rest are random draws.
+    """
+    rng, matrix, size = np.random.default_rng(0), _laplacian(weights), weights.shape[0]
+    scaling, links = sparse.diags_array(1 / matrix.diagonal()), sparse.triu(weights, format="coo")
+
+    def solved(flows: Floats) -> Floats:
+        return cg(matrix, flows - flows.mean(), M=scaling, rtol=1e-7)[0]
+
+    def draw() -> Floats:
+        flows = np.sqrt(links.data) * rng.normal(size=links.nnz)
+        return solved(np.bincount(links.row, flows, size) - np.bincount(links.col, flows, size))
+
+    loose = np.column_stack([solved(rng.normal(size=size)) for _ in range(_SAMPLES)])
+    energies, directions = linalg.eigh(loose.T @ (matrix @ loose))
+    loose = loose @ (directions / np.sqrt(energies))
+    draws = np.column_stack([draw() for _ in range(_SAMPLES)])
+    draws -= loose @ (loose.T @ (matrix @ draws))
+    return np.c_[loose, draws / np.sqrt(_SAMPLES)]
