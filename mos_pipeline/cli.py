@@ -1,7 +1,8 @@
-"""`mos-pipeline`: the two things that are not a Dagster command."""
+"""`mos-pipeline`: run the pipeline without Dagster, start a project, or verify its outputs."""
 
 import argparse
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -20,20 +21,45 @@ enabled = false
 
 
 def main() -> None:
+    """Do what the command line says, and exit non-zero on a refusal."""
     parser = argparse.ArgumentParser(prog="mos-pipeline")
     commands = parser.add_subparsers(required=True)
-    for name, command in (("init", init), ("verify", verify)):
-        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
-        subparser.add_argument("folder", type=Path)
+    for command in (run, init, verify):
+        about = command.__doc__
+        subparser = commands.add_parser(command.__name__, help=about, description=about)
         subparser.set_defaults(command=command)
-    arguments = parser.parse_args()
+        if command is run:
+            default = "the folder with pipeline.yaml (default: MOS_PIPELINE_DATA, else data)"
+            subparser.add_argument("folder", type=Path, nargs="?", help=default)
+            subparser.add_argument("--force", action="store_true", help="reuse no step")
+        else:
+            subparser.add_argument("folder", type=Path)
+    arguments = vars(parser.parse_args())
+    # Ctrl-C ends the process at once, whatever its threads are in. The store is made for that.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        print(arguments.command(arguments.folder))
+        arguments.pop("command")(**arguments)
     except (Refusal, OSError) as error:
         sys.exit(str(error))
 
 
-def init(folder: Path) -> str:
+def run(folder: Path | None, *, force: bool = False) -> None:
+    """Bring every output up to date, without starting Dagster."""
+    from mos_pipeline.report.terminal import Terminal, listening
+    from mos_pipeline.steps.running import Run, is_forced
+    from mos_pipeline.store.build import Folders
+
+    folders, terminal = Folders.from_environment(folder), Terminal()
+    with listening(terminal):
+        for name, result in Run(folders).build_all(force=force or is_forced()):
+            terminal.finished(name, result)
+    terminal.conclude(folders.out)
+    if terminal.refused:
+        sys.exit(1)
+
+
+def init(folder: Path) -> None:
     """Write a starter folder with the sample data."""
     if taken := [name for name in (*_STARTER, "dg.toml") if (folder / name).exists()]:
         raise Refusal(f"{folder} already has {some(taken)}. Choose a new folder.")
@@ -44,18 +70,20 @@ def init(folder: Path) -> str:
         copy = shutil.copytree if (origin / name).is_dir() else shutil.copyfile
         copy(origin / name, folder / name)
     (folder / "dg.toml").write_text(_DG_PROJECT)
-    return (
-        f"Wrote {folder}. In that folder, run:\n"
+    print(
+        f"Wrote {folder}. In that folder, run one of:\n"
+        "  mos-pipeline run\n"
         "  dagster asset materialize --select '*' -m mos_pipeline.definitions"
     )
 
 
-def verify(folder: Path) -> str:
+def verify(folder: Path) -> None:
     """Check that every file in an output folder is whole and belongs to one build."""
     from mos_pipeline.store.verification import faults, has_receipts
 
     if found := faults(folder):
         raise Refusal(f"In {folder}, {some(found, 20)}. Run the pipeline again.")
     if has_receipts(folder):
-        return "Every output is whole, and they belong to one build."
-    return "The corpus files belong to one build. Without .receipts, the rest cannot be checked."
+        print("Every output is whole, and they belong to one build.")
+    else:
+        print("The corpus files belong to one build. Without .receipts, no more can be checked.")

@@ -1,5 +1,9 @@
 """Bringing steps up to date, with or without Dagster."""
 
+import os
+from collections.abc import Iterator
+
+from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.parallel import log
 from mos_pipeline.manifest import load_manifest
 from mos_pipeline.steps.names import REPORT, UNIFIED
@@ -29,6 +33,20 @@ class Run:
             if name == REPORT:
                 outputs.cache.prune()
         return self.built[name]
+
+    def build_all(self, *, force: bool = False) -> Iterator[tuple[str, Built | Refusal]]:
+        """Yield each step as it finishes. A refusal stops only the steps that depend on it."""
+        for name, step in self.steps.items():
+            if all(dep in self.built for dep in step.deps):
+                try:
+                    yield name, self.build(name, force=force)
+                except Refusal as refusal:
+                    yield name, refusal
+
+
+def is_forced() -> bool:
+    """Whether `MOS_PIPELINE_FORCE` asks to compute again what could be reused."""
+    return os.environ.get("MOS_PIPELINE_FORCE", "").lower() in ("1", "true", "yes")
 
 
 def materialize(folders: Folders, *, force: bool = False) -> dict[str, Built]:
