@@ -1,8 +1,8 @@
 """What a video shows, in a few kilobytes that survive re-encoding, rescaling and cropping.
 
-Eight thumbnails a second lose their borders, and have their contrast evened out so that a logo
-counts for no more than its area. Each then gives the signs of its lowest DCT coefficients, at a
-few zooms. Flat frames give nothing.
+Eight thumbnails a second lose their borders, and have their edges evened out, so that brightness
+counts for nothing and a logo for no more than its outline. Each then gives the signs of its lowest
+DCT coefficients, whole and as a few crops would leave it. Flat frames give nothing.
 """
 
 import io
@@ -19,25 +19,28 @@ from PIL import Image
 from mos_pipeline.video.decoding import Video, frames
 
 # Stored fingerprints are reused while this stays the same. Raise it when their bytes change.
-METHOD = 1
+METHOD = 2
 BITS = 256
-ZOOMS = (1.0, 0.9, 0.8)
+# The share of the height and the width that each view keeps, about the centre.
+VIEWS = ((1, 1), (0.9, 0.9), (0.8, 0.8), (1, 0.78), (0.95, 0.95), (0.85, 0.85))
 
 _RATE = 8
 _MOST_THUMBNAILS = 2048  # past which the rate is halved, as often as it takes
 _SIDE = 128  # of a thumbnail
-_GRID = 32  # cells along each side of the picture that is hashed
-_NOISE = 2.0  # grey levels that an encoder may add to a flat area
-_LEAST_DETAIL = 0.12  # the share of a frame that must be more than noise
+_GRID = 48  # cells along each side of the picture that is hashed
+_NOISE = 1.0  # the slope, in grey levels a cell, that an encoder may add to a flat area
+_BAR_NOISE = 8  # grey levels
+_LEAST_DETAIL = 0.1  # the share of a frame that must be more than noise
 _HEADER = struct.Struct("<I")
 
 Codes = NDArray[np.uint8]
 Pictures = NDArray[np.uint8]
+Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
 class Fingerprint:
-    """`codes` is [frame, zoom, byte], with no frames for a flat clip. `jpeg` is one frame."""
+    """`codes` is [frame, view, byte], with no frames for a flat clip. `jpeg` is one frame."""
 
     codes: Codes
     jpeg: bytes
@@ -51,7 +54,7 @@ class Fingerprint:
         """The inverse of `to_bytes`."""
         [size] = _HEADER.unpack_from(data)
         codes = np.frombuffer(data, np.uint8, size, _HEADER.size)
-        return cls(codes.reshape(-1, len(ZOOMS), BITS // 8), data[_HEADER.size + size :])
+        return cls(codes.reshape(-1, len(VIEWS), BITS // 8), data[_HEADER.size + size :])
 
 
 class Thumbnails:
@@ -79,7 +82,7 @@ class Thumbnails:
     def fingerprint(self) -> Fingerprint:
         """The fingerprint of the frames so far, of which there must be at least one."""
         codes, shown = picture_codes(np.stack([planes[:_SIDE] for planes in self._planes]))
-        typical = shown[len(shown) // 2] if len(shown) else 0
+        typical = shown[len(shown) // 2] if shown else 0
         return Fingerprint(codes, _jpeg(self._planes[typical], self._aspect))
 
 
@@ -91,47 +94,53 @@ def fingerprint(video: Video) -> Fingerprint:
     return thumbnails.fingerprint()
 
 
-def picture_codes(grey: Pictures) -> tuple[Codes, NDArray[np.intp]]:
+def picture_codes(grey: Pictures) -> tuple[Codes, list[int]]:
     """The codes of those grey pictures that are not flat, and which pictures they are."""
     grey = _inside_borders(grey)
-    views = [_detail(grey, zoom) for zoom in ZOOMS]
-    shown = np.flatnonzero((views[0][1] > _NOISE).mean(axis=(1, 2)) >= _LEAST_DETAIL)
-    even = np.stack([detail / (contrast + _NOISE) for detail, contrast in views], axis=1)[shown]
-    cosines = np.cos(np.outer(np.arange(_GRID), np.arange(_GRID) + 0.5) * np.pi / _GRID)
-    spectrum = (cosines @ even @ cosines.T).reshape(len(shown), len(ZOOMS), _GRID**2)
-    frequency = np.square(np.indices((_GRID, _GRID))).sum(axis=0).ravel()
-    # The slowest few were taken out with the local mean.
-    lowest = np.argsort(frequency, kind="stable")[4 : 4 + BITS]
-    return np.packbits(spectrum[..., lowest] > 0, axis=-1), shown
+    height, width = grey.shape[1:]
+    down = np.stack([_shrinking(height, kept) for kept, _ in VIEWS])
+    across = np.stack([_shrinking(width, kept).T for _, kept in VIEWS])
+    smooth = _blur(np.arange(_GRID), _GRID, 1.0)
+    waves = np.arange(20)
+    angles = np.outer(waves, np.arange(_GRID) + 0.5) * np.pi / _GRID
+    cosines, slopes = np.cos(angles), waves[:, None] * np.sin(angles)
+    # The slowest few say little more than that skies are bright.
+    lowest = np.argsort(np.add.outer(waves**2, waves**2), axis=None, kind="stable")[4 : 4 + BITS]
+
+    codes, shown = [], []
+    for number, picture in enumerate(grey):
+        rise, run = np.gradient(down @ picture.astype(float) @ across, axis=(1, 2))
+        steepness = np.sqrt(rise**2 + run**2)
+        if np.mean(steepness[0] > _NOISE) >= _LEAST_DETAIL:
+            contrast = smooth @ steepness @ smooth.T + 1.5 * _NOISE
+            # Up to scale, the DCT of the picture that has these evened slopes.
+            dct = slopes @ (rise / contrast) @ cosines.T + cosines @ (run / contrast) @ slopes.T
+            codes.append(np.packbits(dct.reshape(len(VIEWS), -1)[:, lowest] > 0, axis=1))
+            shown.append(number)
+    return np.array(codes, np.uint8).reshape(-1, len(VIEWS), BITS // 8), shown
 
 
 def _inside_borders(grey: Pictures) -> Pictures:
-    """Cut off plain bars that face each other throughout the clip."""
+    """Cut off plain bars that face each other throughout the clip, and their blurred edges."""
     for _ in range(2):
-        plain = (np.ptp(grey, axis=2) <= 4 * _NOISE).mean(axis=0) > 0.9
-        bar = min(plain.argmin(), plain[::-1].argmin())
-        grey = grey[:, bar : len(plain) - bar].transpose(0, 2, 1)
+        plain = np.mean(np.ptp(grey, axis=2) <= _BAR_NOISE, axis=0) > 0.9
+        if bar := min(plain.argmin(), plain[::-1].argmin(), _SIDE * 3 // 8):
+            grey = grey[:, bar + 1 : -bar - 1]
+        grey = grey.transpose(0, 2, 1)
     return grey
 
 
-def _detail(grey: Pictures, zoom: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The middle of each picture on the grid, less its local mean; and its local contrast."""
-    down, across = (_shrinking(side, zoom) for side in grey.shape[1:])
-    small = np.stack([down @ picture @ across.T for picture in grey])
-    wide, narrow = _blur(np.arange(_GRID), _GRID, 3.0), _blur(np.arange(_GRID), _GRID, 1.5)
-    detail = small - wide @ small @ wide.T
-    return detail, np.sqrt(narrow @ np.square(detail) @ narrow.T)
-
-
-def _shrinking(side: int, zoom: float) -> NDArray[np.float64]:
-    cell = side * zoom / _GRID
+def _shrinking(side: int, kept: float) -> Floats:
+    """The matrix that takes the middle of a line of pixels to the grid."""
+    cell = side * kept / _GRID
     centres = (side - 1) / 2 + (np.arange(_GRID) - (_GRID - 1) / 2) * cell
     return _blur(centres, side, max(cell / 2, 0.5))
 
 
-def _blur(centres: NDArray[np.number], side: int, sigma: float) -> NDArray[np.float64]:
+def _blur(centres: NDArray[np.number], side: int, sigma: float) -> Floats:
     """The matrix that takes a Gaussian mean of a line of pixels around each centre."""
-    weights = np.exp(-np.square((np.arange(side) - centres[:, None]) / sigma) / 2)
+    away = np.abs(np.arange(side) - centres[:, None]) / sigma
+    weights = np.exp(-(away**2) / 2) * (away < 4)
     return weights / weights.sum(axis=1, keepdims=True)
 
 

@@ -1,0 +1,99 @@
+"""Whether two fingerprints show the same footage.
+
+Each frame is paired with the nearest frame of the other clip, so trims, stalls and changes of
+speed do not matter. Pictures that are merely alike must also change alike. Where nothing moves
+there is no such proof, so the pictures must be closer, and must fill most of both clips: else a
+clip of one title card would join every clip that opens with it.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mos_pipeline.video.fingerprint import BITS, VIEWS, Codes
+
+# In bits, of which unrelated frames differ by about 128.
+_NEAR = 80  # two frames may be one
+_CLOSE = 56  # two clips are one, even with no motion to confirm it
+_HELD = 32  # two frames of a clip count as one picture
+_LEAST_MOTION = 16  # between two frames of a clip, on average
+
+_SHARE = 0.6
+_CORRELATION = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Footage:
+    """A fingerprint's codes, with weights that sum to 1 and count a held picture once."""
+
+    codes: Codes
+    weights: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, codes: Codes) -> Self:
+        """Weigh each frame by how few others are like it."""
+        rarity = 1 / np.sum(distances(codes[:, 0], codes[:, 0]) <= _HELD, axis=1)
+        return cls(codes, rarity / rarity.sum())
+
+    def is_mostly(self, chosen: NDArray[np.bool_]) -> bool:
+        """Whether these frames are most of the clip's time, and most of its pictures."""
+        return min(np.count_nonzero(chosen) / len(chosen), self.weights @ chosen) >= _SHARE
+
+
+def similarity(first: Footage, second: Footage) -> float | None:
+    """The share of bits that paired frames have in common, or None for different footage."""
+    if not (len(first.codes) and len(second.codes)):
+        return None
+    ours, theirs = _best_views(first.codes, second.codes)
+    apart = distances(ours, theirs)
+    sides = (first, ours, theirs, apart), (second, theirs, ours, apart.T)
+    confirmed, covered = [], []
+    for footage, own, other, bits in sides:
+        nearest = bits.min(axis=1)
+        near = nearest <= _NEAR
+        if footage.is_mostly(near):
+            weights = footage.weights[near] / footage.weights[near].sum()
+            covered.append(float(weights @ nearest[near]))
+            if _change_alike(own[near], other[bits.argmin(axis=1)[near]], weights):
+                confirmed.append(covered[-1])
+    if not confirmed and len(covered) == 2 and max(covered) <= _CLOSE:
+        confirmed = covered
+    return round(1 - min(confirmed) / BITS, 4) if confirmed else None
+
+
+def distances(first: Codes, second: Codes) -> NDArray[np.uint16]:
+    """The number of bits between each code of one list and each of another."""
+    rows, columns = (
+        np.ascontiguousarray(codes).view(np.uint64).T.copy() for codes in (first, second)
+    )
+    bits = np.zeros((len(first), len(second)), np.uint16)
+    for row, column in zip(rows, columns, strict=True):
+        bits += np.bitwise_count(row[:, None] ^ column)
+    return bits
+
+
+def _best_views(first: Codes, second: Codes) -> tuple[Codes, Codes]:
+    """One clip whole and the other in some view: whichever bring sampled frames closest."""
+
+    def misfits(sample: Codes, other: Codes) -> NDArray[np.float64]:
+        sample = sample[:: max(1, len(sample) // 6)]
+        cropped = distances(sample.reshape(-1, BITS // 8), other[:, 0])
+        whole = distances(sample[:, 0], other.transpose(1, 0, 2).reshape(-1, BITS // 8))
+        both = np.stack([bits.reshape(len(sample), len(VIEWS), -1) for bits in (cropped, whole)])
+        return both.min(axis=3).mean(axis=1)
+
+    misfit = np.minimum(misfits(first, second), misfits(second, first)[::-1])
+    side, view = divmod(int(misfit.argmin()), len(VIEWS))
+    return (first[:, 0], second[:, view]) if side else (first[:, view], second[:, 0])
+
+
+def _change_alike(ours: Codes, theirs: Codes, weights: NDArray[np.float64]) -> bool:
+    """Whether both runs of frames move, and their bits depart from their means together."""
+    first, second = np.unpackbits(ours, axis=1), np.unpackbits(theirs, axis=1)
+    mean_first, mean_second = weights @ first, weights @ second
+    covariance = np.sum(weights @ (first & second) - mean_first * mean_second)
+    variances = mean_first @ (1 - mean_first), mean_second @ (1 - mean_second)
+    is_moving = 2 * min(variances) >= _LEAST_MOTION
+    return bool(is_moving and covariance >= _CORRELATION * np.sqrt(np.prod(variances)))
