@@ -19,7 +19,7 @@ from PIL import Image
 from mos_pipeline.video.decoding import Video, frames
 
 # Stored fingerprints are reused while this stays the same. Raise it when their bytes change.
-METHOD = 2
+METHOD = 3
 BITS = 256
 # The share of the height and the width that each view keeps, about the centre.
 VIEWS = ((1, 1), (0.9, 0.9), (0.8, 0.8), (1, 0.78), (0.95, 0.95), (0.85, 0.85))
@@ -35,7 +35,6 @@ _HEADER = struct.Struct("<I")
 
 Codes = NDArray[np.uint8]
 Pictures = NDArray[np.uint8]
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,20 +95,18 @@ def fingerprint(video: Video) -> Fingerprint:
 
 def picture_codes(grey: Pictures) -> tuple[Codes, list[int]]:
     """The codes of those grey pictures that are not flat, and which pictures they are."""
-    grey = _inside_borders(grey)
-    height, width = grey.shape[1:]
-    down = np.stack([_shrinking(height, kept) for kept, _ in VIEWS])
-    across = np.stack([_shrinking(width, kept).T for _, kept in VIEWS])
-    smooth = _blur(np.arange(_GRID), _GRID, 1.0)
-    waves = np.arange(20)
-    angles = np.outer(waves, np.arange(_GRID) + 0.5) * np.pi / _GRID
+    cells, waves = np.arange(_GRID, dtype=np.float32), np.arange(20, dtype=np.float32)
+    apart = np.abs(cells - cells[:, None])
+    smooth = np.where(apart < 4, np.exp(-(apart**2) / 2), 0)
+    smooth /= smooth.sum(axis=1, keepdims=True)
+    angles = np.outer(waves, cells + 0.5) * np.pi / _GRID
     cosines, slopes = np.cos(angles), waves[:, None] * np.sin(angles)
     # The slowest few say little more than that skies are bright.
     lowest = np.argsort(np.add.outer(waves**2, waves**2), axis=None, kind="stable")[4 : 4 + BITS]
 
     codes, shown = [], []
-    for number, picture in enumerate(grey):
-        rise, run = np.gradient(down @ picture.astype(float) @ across, axis=(1, 2))
+    for number, picture in enumerate(_inside_borders(grey)):
+        rise, run = np.gradient(_views(picture), axis=(1, 2))
         steepness = np.sqrt(rise**2 + run**2)
         if np.mean(steepness[0] > _NOISE) >= _LEAST_DETAIL:
             contrast = smooth @ steepness @ smooth.T + 1.5 * _NOISE
@@ -130,18 +127,11 @@ def _inside_borders(grey: Pictures) -> Pictures:
     return grey
 
 
-def _shrinking(side: int, kept: float) -> Floats:
-    """The matrix that takes the middle of a line of pixels to the grid."""
-    cell = side * kept / _GRID
-    centres = (side - 1) / 2 + (np.arange(_GRID) - (_GRID - 1) / 2) * cell
-    return _blur(centres, side, max(cell / 2, 0.5))
-
-
-def _blur(centres: NDArray[np.number], side: int, sigma: float) -> Floats:
-    """The matrix that takes a Gaussian mean of a line of pixels around each centre."""
-    away = np.abs(np.arange(side) - centres[:, None]) / sigma
-    weights = np.exp(-(away**2) / 2) * (away < 4)
-    return weights / weights.sum(axis=1, keepdims=True)
+def _views(picture: Pictures) -> NDArray[np.float32]:
+    image, (height, width) = Image.fromarray(picture.astype(np.float32)), picture.shape
+    margins = ((width * (1 - across) / 2, height * (1 - down) / 2) for down, across in VIEWS)
+    boxes = ((left, top, width - left, height - top) for left, top in margins)
+    return np.array([image.resize((_GRID, _GRID), Image.Resampling.BILINEAR, box) for box in boxes])
 
 
 def _jpeg(planes: Pictures, aspect: float) -> bytes:

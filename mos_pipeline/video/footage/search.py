@@ -10,12 +10,10 @@ from functools import lru_cache
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from mos_pipeline.video.candidates import candidates, pairs
 from mos_pipeline.video.fingerprint import Codes
-from mos_pipeline.video.likeness import Footage, similarity
+from mos_pipeline.video.footage.candidates import candidates, pairs
+from mos_pipeline.video.footage.matching import Footage, similarity
 
-# An earlier search is built on while this stays the same. Raise it when other pairs would match.
-METHOD = 1
 # A larger group lists only the pairs that hold it together, so that ladders cost no square.
 _ALL_PAIRS = 16
 

@@ -1,0 +1,1 @@
+"""Finding the fingerprints that show the same footage."""
