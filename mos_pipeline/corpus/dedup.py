@@ -12,10 +12,15 @@ import pyarrow.parquet as pq
 from mos_pipeline.base import engine
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.ingest.outcome import ShardOutcome
-from mos_pipeline.ingest.schema import DEDUPS, IDENTITY
+from mos_pipeline.ingest.schema import DEDUPS, EXCLUDED, IDENTITY, SHARD
 from mos_pipeline.store.formats import BATCH_ROWS, parquet_writer, write_parquet
 
 _PAIRS_SHOWN = 30
+# True of the file, whoever rated it. A score, its spread and its count are never borrowed.
+_FILE_FACTS = (
+    *("content", "vmaf", "video_path", "width", "height", "framerate", "duration_s"),
+    *("pix_fmt", "encoder_upstream"),
+)
 
 
 @dataclass(frozen=True)
@@ -37,17 +42,48 @@ def starts(shards: Sequence[Shard]) -> list[int]:
 
 
 def create_shard_rows(db: engine.Connection, shards: Sequence[Shard]) -> None:
-    """The view `shard_rows`: all shards' rows, each with its `position` in input order."""
-    db.execute(f"""
-        CREATE VIEW shard_rows AS
+    """The view `shard_rows`: all shards' rows, each with its `position` in input order.
+
+    A measured or joined `vmaf` fills the labels' gaps. Rows with the hash of a clip that any entry
+    excludes are not there, but in the view `excluded_rows`.
+    """
+    places = list(zip(shards, starts(shards), strict=False))
+    measured = " UNION ALL ".join(
+        f"SELECT {start} + row AS position, vmaf FROM {engine.parquet_scan([shard.clip_features])}"
+        for shard, start in places
+        if shard.clip_features and "vmaf" in pq.read_schema(shard.clip_features).names
+    )
+    ledgers = [shard.drops for shard in shards if shard.outcome.counters[EXCLUDED]]
+    hashes = f"SELECT src_sha256 FROM {engine.parquet_scan(ledgers)} WHERE reason = '{EXCLUDED}'"
+    is_excluded = f"coalesce(src_sha256 IN ({hashes}), false)" if ledgers else "false"
+    columns = ", ".join(name for name in SHARD.names if name != "vmaf")
+    labelled = f"""
         SELECT {starts(shards)}[file_index::BIGINT + 1] + file_row_number AS position,
-               {IDENTITY} AS identity, src, src_sha256, mos, mos_std_dev_unified, corpus_source,
-               content, vmaf, input_split, input_file, input_line
+               {IDENTITY} AS identity, {columns}, vmaf, false AS is_measured
         FROM {engine.parquet_scan(shard.rows for shard in shards)}
+    """
+    if measured:
+        labelled = f"""
+            SELECT labels.* REPLACE (
+                coalesce(labels.vmaf, measured.vmaf) AS vmaf,
+                labels.vmaf IS NULL AND measured.vmaf IS NOT NULL AS is_measured)
+            FROM ({labelled}) AS labels LEFT JOIN ({measured}) AS measured USING (position)
+        """
+    db.execute(f"""
+        CREATE VIEW shard_rows AS FROM ({labelled}) WHERE NOT {is_excluded};
+        CREATE VIEW excluded_rows AS FROM ({labelled}) WHERE {is_excluded}
     """)
 
 
-def decide(shards: Sequence[Shard], decisions: Path, scratch: Path) -> None:
+@dataclass(frozen=True)
+class Amendments:
+    """What the corpus needs besides the shards and the losers. Both go by `position`."""
+
+    excluded: pa.Table  # rows with a hash that is excluded, as the ledger shows them
+    fills: pa.Table  # facts for rows that lack them, from a measurement or from their losers
+
+
+def decide(shards: Sequence[Shard], decisions: Path, scratch: Path) -> Amendments:
     """Write a row for each loser, beside its winner, in input order."""
     with engine.connect(scratch) as db:
         create_shard_rows(db, shards)
@@ -58,7 +94,8 @@ def decide(shards: Sequence[Shard], decisions: Path, scratch: Path) -> None:
 
             -- Rounding lets 0.56 * 25 tie with 14.
             CREATE TABLE contenders AS
-            SELECT * EXCLUDE (content, vmaf, input_split),
+            SELECT position, identity, src, src_sha256, mos, mos_std_dev_unified, corpus_source,
+                   input_file, input_line,
                    if(mos_std_dev_unified > 0, round(mos_std_dev_unified, 9), 'inf') AS spread
             FROM shard_rows WHERE hash(identity) IN (FROM repeated);
 
@@ -85,9 +122,42 @@ def decide(shards: Sequence[Shard], decisions: Path, scratch: Path) -> None:
             ORDER BY loser.position
         """)
         write_parquet(decisions, losers.to_arrow_reader(BATCH_ROWS))
+        excluded = db.sql(f"""
+            SELECT position, input_file AS file, input_line AS line, src, '{EXCLUDED}' AS reason,
+                   'its hash is that of an excluded clip' AS cause, src_sha256 AS value
+            FROM excluded_rows ORDER BY position
+        """)
+        return Amendments(excluded.to_arrow_table(), _fills(db))
+
+
+def _fills(db: engine.Connection) -> pa.Table:
+    """A winner takes each fact that it lacks from the first of its losers to have it."""
+    counts = ", ".join(f"count({name})" for name in _FILE_FACTS)
+    [(rows, measured, *known)] = db.sql(
+        f"SELECT count(*), count(*) FILTER (is_measured), {counts} FROM shard_rows"
+    ).fetchall()
+    patchy = [
+        name
+        for name, count in zip(_FILE_FACTS, known, strict=True)
+        if 0 < count < rows or (name == "vmaf" and measured)
+    ]
+    if not patchy:
+        return pa.table({"position": pa.array([], pa.int64())})
+    firsts = ", ".join(f"arg_min({name}, position) AS {name}" for name in patchy)
+    filled = ", ".join(f"coalesce(own.{name}, lost.{name}) AS {name}" for name in patchy)
+    gains = " OR ".join(f"(own.{name} IS NULL AND lost.{name} IS NOT NULL)" for name in patchy)
+    return db.sql(f"""
+        SELECT position, {filled}
+        FROM shard_rows AS own LEFT JOIN (
+            SELECT winner AS position, {firsts}
+            FROM shard_rows JOIN verdicts USING (position) GROUP BY winner
+        ) AS lost USING (position)
+        WHERE is_measured OR {gains} ORDER BY position
+    """).to_arrow_table()
 
 
 def write_dedup_report(decisions: Path, target: Path, build: str) -> Outcome:
+    """Copy the decisions without their positions, and count which corpus lost to which."""
     pairs: Counter[tuple[str, str]] = Counter()
     with pq.ParquetFile(decisions) as file:
         shown = [name for name in file.schema_arrow.names if not name.endswith("position")]

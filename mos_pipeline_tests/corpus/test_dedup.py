@@ -106,3 +106,27 @@ def test_order_changes_the_winner_only_in_ties(drawn, random):
 
     rows = records(drawn)
     assert spreads(rows) == spreads(random.sample(rows, len(rows)))
+
+
+def test_a_winner_takes_the_losers_facts_about_the_file_but_not_about_its_score(project):
+    facts = {"content": "park", "vmaf": 88, "width": 1920}
+    loser = rated("a", 4, 0.9) | facts | {"n_ratings": 30, "height": 1080}
+    winner = rated("x", 3, 0.5) | {"height": 720}
+    project.shards({"konvid-1k": [loser, *clips(1)], "konvid-150k": [winner]}).run()
+    other, row = project.rows
+    assert {name: row[name] for name in ("src", *facts)} == {"src": "x", **facts}
+    assert (row["mos"], row["mos_std_dev"], row["n_ratings"], row["height"]) == (50, 0.5, None, 720)
+    assert other["content"] is None
+
+
+def test_an_excluded_clips_hash_is_excluded_in_every_entry(project):
+    one = {
+        "path": project.write("a.jsonl", [rated("a", 4, 1), *clips(1)]),
+        "exclude": project.write("x.txt", "a"),
+    }
+    two = {"path": project.write("b.jsonl", [*clips(1, "other"), rated("twin", 3, 1)])}
+    project.manifest(corpora={"konvid-1k": one, "konvid-150k": two}, splits={}).run()
+    assert project.column("src") == ["clip0", "other0"]
+    assert [row["src"] for row in project.table("training_set")] == ["clip0", "other0"]
+    assert project.drops == [(1, "dropped_excluded"), (2, "dropped_excluded")]
+    assert project.summary["corpora"]["konvid-150k"]["dropped_excluded"] == 1
