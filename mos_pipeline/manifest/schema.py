@@ -50,6 +50,17 @@ def _distinct(names: list[str]) -> list[str]:
     return names
 
 
+def _two_clips(names: object) -> object:
+    if not isinstance(names, list) or ["/" in str(name) for name in names] != [True, True]:
+        raise ValueError("name two clips at a time, as in not_same: [[lsvq/a.mp4, my-lab/b.mp4]]")
+    return names
+
+
+def _switch(value: object) -> object:
+    """A section that is on unless it is `false`."""
+    return None if value is False else {} if value is True or value is None else value
+
+
 def _require_file_names(section: str, names: Iterable[str]) -> None:
     seen: dict[str, str] = {}
     for name in names:
@@ -218,6 +229,12 @@ class Splits(Section):
         return self
 
 
+class NearDuplicates(Section):
+    """Corrections to the search for the same footage. Clips are named as `corpus/src`."""
+
+    not_same: list[Annotated[list[Text], BeforeValidator(_two_clips)]] = []
+
+
 class Calibration(Section):
     via: Annotated[Literal["vmaf"], Keyword]
 
@@ -235,6 +252,7 @@ class Manifest(Section):
     corpora: dict[str, Corpus] = {}
     studies: dict[str, Study] = {}
     splits: Splits | None = None
+    near_duplicates: Annotated[NearDuplicates | None, BeforeValidator(_switch)] = NearDuplicates()
     calibration: Calibration | None = None
     measure: Measure = Measure()
     schedule: Schedule = Schedule()

@@ -19,7 +19,7 @@ from PIL import Image
 from mos_pipeline.video.decoding import Video, frames
 
 # Stored fingerprints are reused while this stays the same. Raise it when their bytes change.
-METHOD = 3
+METHOD = 4
 BITS = 256
 # The share of the height and the width that each view keeps, about the centre.
 VIEWS = ((1, 1), (0.9, 0.9), (0.8, 0.8), (1, 0.78), (0.95, 0.95), (0.85, 0.85))
@@ -31,6 +31,7 @@ _GRID = 48  # cells along each side of the picture that is hashed
 _NOISE = 1.0  # the slope, in grey levels a cell, that an encoder may add to a flat area
 _BAR_NOISE = 8  # grey levels
 _LEAST_DETAIL = 0.1  # the share of a frame that must be more than noise
+_LEAST_COEFFICIENT = 3  # ramps and stripes leave most near 0, and their signs mean nothing
 _HEADER = struct.Struct("<I")
 
 Codes = NDArray[np.uint8]
@@ -101,18 +102,23 @@ def picture_codes(grey: Pictures) -> tuple[Codes, list[int]]:
     smooth /= smooth.sum(axis=1, keepdims=True)
     angles = np.outer(waves, cells + 0.5) * np.pi / _GRID
     cosines, slopes = np.cos(angles), waves[:, None] * np.sin(angles)
+    frequencies = np.sqrt(np.add.outer(waves**2, waves**2)).ravel()
     # The slowest few say little more than that skies are bright.
-    lowest = np.argsort(np.add.outer(waves**2, waves**2), axis=None, kind="stable")[4 : 4 + BITS]
+    lowest = np.argsort(frequencies, kind="stable")[4 : 4 + BITS]
 
     codes, shown = [], []
     for number, picture in enumerate(_inside_borders(grey)):
         rise, run = np.gradient(_views(picture), axis=(1, 2))
         steepness = np.sqrt(rise**2 + run**2)
-        if np.mean(steepness[0] > _NOISE) >= _LEAST_DETAIL:
-            contrast = smooth @ steepness @ smooth.T + 1.5 * _NOISE
-            # Up to scale, the DCT of the picture that has these evened slopes.
-            dct = slopes @ (rise / contrast) @ cosines.T + cosines @ (run / contrast) @ slopes.T
-            codes.append(np.packbits(dct.reshape(len(VIEWS), -1)[:, lowest] > 0, axis=1))
+        contrast = smooth @ steepness @ smooth.T + 1.5 * _NOISE
+        # Up to scale, the DCT of the picture that has these evened slopes.
+        dct = slopes @ (rise / contrast) @ cosines.T + cosines @ (run / contrast) @ slopes.T
+        dct = dct.reshape(len(VIEWS), -1)[:, lowest] / frequencies[lowest]
+        # Grain has slopes too, but they cancel out.
+        lasting = np.hypot(smooth @ rise[0] @ smooth.T, smooth @ run[0] @ smooth.T)
+        detail = np.mean(np.minimum(steepness[0], lasting) > _NOISE)
+        if detail >= _LEAST_DETAIL and np.median(np.abs(dct[0])) >= _LEAST_COEFFICIENT:
+            codes.append(np.packbits(dct > 0, axis=1))
             shown.append(number)
     return np.array(codes, np.uint8).reshape(-1, len(VIEWS), BITS // 8), shown
 
