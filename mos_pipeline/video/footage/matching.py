@@ -25,7 +25,7 @@ _CORRELATION = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Footage:
+class Clip:
     """A fingerprint's codes, with weights that sum to 1 and count a held picture once."""
 
     codes: Codes
@@ -42,7 +42,7 @@ class Footage:
         return min(np.count_nonzero(chosen) / len(chosen), self.weights @ chosen) >= _SHARE
 
 
-def similarity(first: Footage, second: Footage) -> float | None:
+def similarity(first: Clip, second: Clip) -> float | None:
     """The share of bits that paired frames have in common, or None for different footage."""
     if not (len(first.codes) and len(second.codes)):
         return None
@@ -50,11 +50,11 @@ def similarity(first: Footage, second: Footage) -> float | None:
     apart = distances(ours, theirs)
     sides = (first, ours, theirs, apart), (second, theirs, ours, apart.T)
     confirmed, covered = [], []
-    for footage, own, other, bits in sides:
+    for clip, own, other, bits in sides:
         nearest = bits.min(axis=1)
         near = nearest <= _NEAR
-        if footage.is_mostly(near):
-            weights = footage.weights[near] / footage.weights[near].sum()
+        if clip.is_mostly(near):
+            weights = clip.weights[near] / clip.weights[near].sum()
             covered.append(float(weights @ nearest[near]))
             if _change_alike(own[near], other[bits.argmin(axis=1)[near]], weights):
                 confirmed.append(covered[-1])

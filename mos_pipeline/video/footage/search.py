@@ -12,7 +12,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from mos_pipeline.video.fingerprint import Codes
 from mos_pipeline.video.footage.candidates import candidates, pairs
-from mos_pipeline.video.footage.matching import Footage, similarity
+from mos_pipeline.video.footage.matching import Clip, similarity
 
 # A larger group lists only the pairs that hold it together, so that ladders cost no square.
 _ALL_PAIRS = 16
@@ -62,13 +62,13 @@ def search(
 def _confirmed(
     suspects: Iterable[tuple[int, int]], load: Callable[[int], Codes]
 ) -> Iterable[tuple[int, int, float]]:
-    footage = lru_cache(512)(lambda clip: Footage.of(load(clip)))
+    clip = lru_cache(512)(lambda number: Clip.of(load(number)))
     groups = DisjointSet()
     for first, second in suspects:
         groups.add(first)
         groups.add(second)
         if groups.connected(first, second) and groups.subset_size(first) > _ALL_PAIRS:
             continue
-        if score := similarity(footage(first), footage(second)):
+        if score := similarity(clip(first), clip(second)):
             groups.merge(first, second)
             yield first, second, score
