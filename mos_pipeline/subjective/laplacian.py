@@ -8,15 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg, sparse
+from scipy import sparse
+from scipy.sparse.csgraph import laplacian
 from scipy.sparse.linalg import LinearOperator, cg
 
 from mos_pipeline.base.statistics import Codes, Floats
+from mos_pipeline.subjective.inverses import covariance_factor, inverted, rough_inverse
 
 _SMALL = 200  # nodes, below which elimination saves nothing
 _INVERTIBLE = 3000  # nodes
 _SPARE_LINKS = 200_000  # that elimination may add, beyond half of those there are
-_SAMPLES = 48
 
 
 class Graph:
@@ -33,7 +34,7 @@ class Graph:
         links = self._sparse(weights)
         self._guide = self._guide or _Factors(links)
         guide = LinearOperator(links.shape, self._guide.guess, dtype=float)
-        return cg(_laplacian(links), right - right.mean(), M=guide, rtol=1e-6, atol=1e-10)[0]
+        return cg(laplacian(links).tocsr(), right - right.mean(), M=guide, rtol=1e-6, atol=1e-10)[0]
 
     def variances(self, weights: Floats) -> Floats:
         """The diagonal of the pseudo-inverse."""
@@ -68,13 +69,8 @@ class _Factors:
     def __init__(self, weights: sparse.csr_array) -> None:
         self._size = weights.shape[0]
         self._rounds, self._core = _eliminate(weights)
-        degree = self._core.sum(axis=1)
-        self._is_exact = len(degree) <= _INVERTIBLE
-        if self._is_exact:
-            pinned = _laplacian(self._core).toarray() + 1 / len(degree)
-            self._inverse = linalg.inv(pinned, overwrite_a=True)
-        else:
-            self._inverse = sparse.diags_array(1 / degree)
+        self._is_exact = self._core.shape[0] <= _INVERTIBLE
+        self._inverse = (inverted if self._is_exact else rough_inverse)(self._core)
 
     def guess(self, right: Floats) -> Floats:
         """The pseudo-inverse times `right`; roughly so if the core was not inverted."""
@@ -87,9 +83,10 @@ class _Factors:
         if not self._is_exact:
             # With L = D - W and S = inv(D) W, inv(L) = inv(D) + S inv(D) + S inv(L) S'.
             # Only the last term, which is the smallest, is left to chance.
-            shares = inverse @ self._core
-            inverse = inverse + shares @ inverse
-            for draw in _covariance_factor(self._core).T:
+            scaling = sparse.diags_array(1 / self._core.sum(axis=1))
+            shares = scaling @ self._core
+            inverse = scaling + shares @ scaling
+            for draw in covariance_factor(self._core, self._inverse).T:
                 values = self._extend(shares @ draw)
                 sampled += (values - values.mean()) ** 2
         # Centring takes a covariance C to C - 2 C 1 / n + 1' C 1 / n^2 on the diagonal.
@@ -126,10 +123,6 @@ class _Factors:
             known = sparse.block_array([[own, across], [across.T, known]], format="csr")
             known = known[order][:, order]
         return known.diagonal()
-
-
-def _laplacian(weights: sparse.csr_array) -> sparse.csr_array:
-    return (sparse.diags_array(weights.sum(axis=1)) - weights).tocsr()
 
 
 def _eliminate(weights: sparse.csr_array) -> tuple[list[_Round], sparse.csr_array]:
@@ -173,27 +166,3 @@ def _independent(
         chosen[cheapest] = True
         is_free[cheapest] = is_free[weights[cheapest].indices] = False
     return chosen
-
-
-def _covariance_factor(weights: sparse.csr_array) -> Floats:
-    """A few columns F for which F F' estimates the pseudo-inverse.
-
-    The directions of most variance, such as those between loosely tied groups, are found and
-    taken exactly. The rest are random draws.
-    """
-    rng, matrix, size = np.random.default_rng(0), _laplacian(weights), weights.shape[0]
-    scaling, links = sparse.diags_array(1 / matrix.diagonal()), sparse.triu(weights, format="coo")
-
-    def solved(flows: Floats) -> Floats:
-        return cg(matrix, flows - flows.mean(), M=scaling, rtol=1e-7)[0]
-
-    def draw() -> Floats:
-        flows = np.sqrt(links.data) * rng.normal(size=links.nnz)
-        return solved(np.bincount(links.row, flows, size) - np.bincount(links.col, flows, size))
-
-    loose = np.column_stack([solved(rng.normal(size=size)) for _ in range(_SAMPLES)])
-    energies, directions = linalg.eigh(loose.T @ (matrix @ loose))
-    loose = loose @ (directions / np.sqrt(energies))
-    draws = np.column_stack([draw() for _ in range(_SAMPLES)])
-    draws -= loose @ (loose.T @ (matrix @ draws))
-    return np.c_[loose, draws / np.sqrt(_SAMPLES)]

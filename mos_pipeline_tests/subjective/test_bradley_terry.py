@@ -38,7 +38,7 @@ def test_a_chains_errors_are_those_of_a_centred_random_walk(clips):
 
 
 DESIGNS = {
-    "band": lambda rng: np.hstack([chain(600 - gap) + [[0], [gap]] for gap in (1, 2, 3)]),
+    "band": lambda rng: np.hstack([np.add(chain(600 - gap), [[0], [gap]]) for gap in (1, 2, 3)]),
     "sparse": lambda rng: rng.integers(600, size=(2, 600)),
     "dense with a tail": lambda rng: rng.integers(400, size=(2, 12_000)),
     "two groups": lambda rng: rng.integers(300, size=(2, 12_000)) + np.resize([0, 300], 12_000),
