@@ -1,4 +1,7 @@
-"""Which clips come from the same source video."""
+"""Which clips come from the same source video: the clues that chains of links join."""
+
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -6,71 +9,120 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from mos_pipeline.base import engine
-from mos_pipeline.catalog.scales import SCALE_CONVERSIONS
+from mos_pipeline.base.statistics import Codes
+from mos_pipeline.corpus.clues import OWN, Link, create_clues
+from mos_pipeline.corpus.dedup import Shard, create_shard_rows, starts
 from mos_pipeline.readers import cells
 
-# A clip that nothing else is known about is its own source, under this prefix.
-OWN = "clip:"
-_NO_CONTENT = "('', 'na', 'nan', 'null', 'none', 'unknown')"
+_DOUBTS = {
+    Link.FOLDER: "contents that differ only in their folders",
+    Link.NAMED: "contents that are also names of clips",
+    Link.GENERIC: "numbered names that occur in two entries",
+}
 
 
-def create_sourced_rows(db: engine.Connection) -> None:
-    """The table `sourced`: `shard_rows`, each with its `winner` and its `source_id`.
+def source_codes(shards: Sequence[Shard], decisions: Path, scratch: Path) -> Codes:
+    """For each position, the first position of its source, before any further `links`."""
+    with engine.connect(scratch) as db:
+        create_sourced_rows(db, shards, decisions)
+        rows = db.sql("""
+            SELECT position, min(position) OVER (PARTITION BY source_id) AS first
+            FROM sourced WHERE winner IS NOT NULL
+        """).fetchnumpy()
+    codes = np.arange(starts(shards)[-1])
+    codes[rows["position"]] = rows["first"]
+    return codes
 
-    A row has up to two clues to its source: its content, and an id in its name. Clues are joined
-    when one row has both, or when dedup merged two rows. The least clue names the source, so an
-    id depends only on the rows that share it.
+
+def create_sourced_rows(
+    db: engine.Connection,
+    shards: Sequence[Shard],
+    decisions: Path,
+    links: Path | None = None,
+    *,
+    by_least_clue: bool = True,
+) -> list[str]:
+    """The view `sourced`: `clues`, each with its `source_id`. Returns warnings.
+
+    `links` is a Parquet file whose `position_a` and `position_b` are one source. A source takes the
+    id of its first part in input order, so that rows which join it later do not move it. With
+    `by_least_clue`, what stated links join is one part, which the least of its clues names.
     """
-    db.execute(f"""
-        CREATE MACRO plain(name) AS regexp_replace(lower(name), '[^\\pL\\pN]', '', 'g');
-        CREATE MACRO content_clue(corpus, name) AS CASE
-            WHEN plain(name) IN {_NO_CONTENT} THEN NULL
-            WHEN regexp_full_match(plain(name), '\\d+')
-                THEN 'content:' || corpus || '/'
-                     || regexp_replace(name, '^0+(\\d)|\\.0+$', '\\1', 'g')
-            ELSE 'content:' || plain(name) END;
-
-        CREATE TABLE clues AS
-        SELECT position, coalesce(winner_position, position) AS winner, corpus_source, input_split,
-               content_clue(corpus_source, content) AS by_content, {_id_in_name()} AS by_name,
-               coalesce(by_content, by_name, '{OWN}' || corpus_source || '/' || src) AS clue
-        FROM shard_rows LEFT JOIN (SELECT position, winner_position FROM decisions) USING (position)
+    create_shard_rows(db, shards)
+    db.execute(f"CREATE VIEW decisions AS FROM {engine.parquet_scan([decisions])}")
+    create_clues(db, shards)
+    if links:
+        db.execute(f"""
+            INSERT INTO links SELECT {Link.LIKELY}, a.clue, b.clue
+            FROM {engine.parquet_scan([links])}
+            JOIN clues AS a ON a.position = position_a JOIN clues AS b ON b.position = position_b
+        """)
+    db.execute("""
+        CREATE TABLE nodes AS
+        SELECT clue, min(position) AS first, row_number() OVER () - 1 AS node
+        FROM (SELECT a AS clue FROM links UNION SELECT b FROM links) LEFT JOIN clues USING (clue)
+        GROUP BY clue
     """)
+    stated, source, warnings = _join(db)
+    nodes = np.arange(len(source))
+    parts = {"node": nodes, "part": stated if by_least_clue else nodes, "source": source}
+    db.register("parts", pa.table(parts))
+    db.execute(f"""
+        CREATE TABLE ids AS
+        SELECT clue, first(clue) OVER (
+            PARTITION BY source ORDER BY part_first, part, starts_with(clue, '{OWN}'), clue) AS id
+        FROM (SELECT *, min(first) OVER (PARTITION BY part) AS part_first
+              FROM nodes JOIN parts USING (node));
+
+        CREATE VIEW sourced AS
+        SELECT position, entry, winner, corpus_source, input_split, origin,
+               coalesce(id, clue) AS source_id
+        FROM clues LEFT JOIN ids USING (clue)
+    """)
+    return warnings
+
+
+def _join(db: engine.Connection) -> tuple[Codes, Codes, list[str]]:
+    """Each node's component under the stated links and under all that are kept, and warnings."""
     links = db.sql("""
-        SELECT clue, by_name FROM clues WHERE clue <> by_name
-        UNION
-        SELECT loser.clue, best.clue
-        FROM clues AS loser JOIN clues AS best ON best.position = loser.winner
-        WHERE loser.position <> loser.winner AND loser.clue <> best.clue
-    """).to_arrow_table()
-    db.register("linked", _components(links.column(0), links.column(1)))
-    db.execute(f"""
-        CREATE TABLE sourced AS
-        SELECT position, winner, corpus_source, input_split, coalesce(least_clue, clue) AS source_id
-        FROM clues LEFT JOIN (
-            SELECT clue, first(clue) OVER (
-                PARTITION BY component ORDER BY starts_with(clue, '{OWN}'), clue) AS least_clue
-            FROM linked
-        ) USING (clue);
-        DROP TABLE clues
-    """)
+        SELECT kind, one.node AS a, other.node AS b
+        FROM links JOIN nodes AS one ON a = one.clue JOIN nodes AS other ON b = other.clue
+    """).fetchnumpy()
+    [(size,)] = db.sql("SELECT count(*) FROM nodes").fetchall()
+    kind, a, b = (np.asarray(column, np.intp) for column in links.values())
+
+    def components(is_used: cells.Mask) -> Codes:
+        ends = a[is_used], b[is_used]
+        graph = sparse.coo_array((np.ones(len(ends[0])), ends), shape=(size, size))
+        return connected_components(graph, directed=False)[1]
+
+    is_kept, warnings = kind <= Link.LIKELY, []
+    for doubt, what in _DOUBTS.items():
+        if (is_tried := kind == doubt).any():
+            before, after = components(is_kept), components(is_kept | is_tried)
+            swollen, corpora = _swollen(db, before, after)
+            is_kept |= is_tried & ~np.isin(after[a], swollen)
+            warnings += [
+                f"Some {what} were not taken for one source, since that would merge much of "
+                f"{corpus}. Give clips that do share a source the same content."
+                for corpus in corpora
+            ]
+    return components(kind == Link.STATED), components(is_kept), warnings
 
 
-def _id_in_name() -> str:
-    """SQL for the id that a built-in corpus puts in its clips' names."""
-    cases = []
-    for label, corpus in SCALE_CONVERSIONS.items():
-        for namespace, pattern in corpus.sources:
-            found = f"regexp_extract(src, {engine.literal(pattern)}, 1)"
-            clue = f"plain({found})" if namespace == "content" else found
-            cases.append(
-                f"WHEN corpus_source = '{label}' AND {found} <> '' THEN '{namespace}:' || {clue}"
-            )
-    return f"CASE {' '.join(cases)} END"
+def _swollen(db: engine.Connection, before: Codes, after: Codes) -> tuple[list[int], list[str]]:
+    """Components that would merge too many of a corpus's known sources, and those corpora.
 
-
-def _components(first: pa.ChunkedArray, second: pa.ChunkedArray) -> pa.Table:
-    codes, clues = cells.codes(pa.chunked_array(first.chunks + second.chunks, pa.string()))
-    ends = codes[: len(first)], codes[len(first) :]
-    graph = sparse.coo_array((np.ones(len(first)), ends), shape=(len(clues), len(clues)))
-    return pa.table({"clue": clues, "component": connected_components(graph, directed=False)[1]})
+    Too many is more than three and more than a quarter, or all of three.
+    """
+    db.register("trial", pa.table({"node": np.arange(len(after)), "old": before, "new": after}))
+    found = db.sql("""
+        WITH known AS (
+            SELECT DISTINCT corpus_source, clue, origin FROM clues WHERE origin IS NOT NULL),
+        sizes AS (SELECT corpus_source, count(DISTINCT origin) AS size FROM known GROUP BY 1)
+        SELECT new, corpus_source
+        FROM known JOIN nodes USING (clue) JOIN trial USING (node) JOIN sizes USING (corpus_source)
+        GROUP BY new, corpus_source, size
+        HAVING count(DISTINCT old) > greatest(size / 4, if(size > 3, 3, 2))
+    """).fetchall()
+    return [component for component, _ in found], sorted({corpus for _, corpus in found})

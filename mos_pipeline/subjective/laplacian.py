@@ -17,7 +17,7 @@ from mos_pipeline.subjective.inverses import covariance_factor, inverted, rough_
 
 _SMALL = 200  # nodes, below which elimination saves nothing
 _INVERTIBLE = 3000  # nodes
-_SPARE_LINKS = 200_000  # that elimination may add, beyond half of those there are
+_SPARE_LINKS = 200_000  # that elimination may add to any graph
 
 
 class Graph:
@@ -128,7 +128,7 @@ class _Factors:
 def _eliminate(weights: sparse.csr_array) -> tuple[list[_Round], sparse.csr_array]:
     """Remove nodes, the least connected first, until the links that this adds are too many."""
     rng, rounds = np.random.default_rng(0), []
-    most_links, most_neighbours = 1.5 * weights.nnz + _SPARE_LINKS, 4.0
+    budget, most_neighbours = weights.nnz + _SPARE_LINKS, 4.0
     while (size := weights.shape[0]) > _SMALL:
         if size <= _INVERTIBLE and weights.nnz > size**2 / 30:
             break
@@ -139,7 +139,8 @@ def _eliminate(weights: sparse.csr_array) -> tuple[list[_Round], sparse.csr_arra
         )
         if not is_gone.any():
             continue
-        if np.sum(neighbours[is_gone] ** 2.0) > 4 * most_links:
+        made = np.sum(neighbours[is_gone] * (neighbours[is_gone] - 1.0))
+        if made > 6 * budget:
             break
         gone, kept = np.flatnonzero(is_gone), np.flatnonzero(~is_gone)
         links = weights[gone][:, kept]
@@ -147,7 +148,9 @@ def _eliminate(weights: sparse.csr_array) -> tuple[list[_Round], sparse.csr_arra
         shares = sparse.diags_array(1 / degree) @ links
         added = links.T @ shares
         rest = weights[kept][:, kept] + (added - sparse.diags_array(added.diagonal()))
-        if rest.nnz > most_links or len(kept) < 2:
+        # Where most of the links made were there already, the graph is local and will soon shrink.
+        is_local = rest.nnz - (weights.nnz - 2 * links.nnz) < 0.7 * made
+        if rest.nnz > budget * (3 if is_local else 1.2) or len(kept) < 2:
             break
         rounds.append(_Round(gone, kept, degree, shares))
         weights = rest

@@ -1,3 +1,5 @@
+import hashlib
+
 import pandas as pd
 import pytest
 
@@ -12,8 +14,8 @@ def row(src, **fields):
     return {"src": src, "mos": 3, **fields}
 
 
-def trained(project, shards, key):
-    project.shards(shards, splits=SPLITS).run()
+def trained(project, shards, key, **settings):
+    project.shards(shards, splits=SPLITS | settings).run()
     return {clip["src"]: clip[key] for clip in project.table("training_set")}
 
 
@@ -61,6 +63,60 @@ def test_splits_have_their_shares_and_other_rows_move_no_clip(project):
     assert all(after[clip["src"]] == before[clip["src"]] for clip in rows[1000:])
 
 
+def scenes(count, prefix="c", content="scene{}", **fields):
+    return [row(f"{prefix}{n}", content=content.format(n), **fields) for n in range(count)]
+
+
+@pytest.mark.parametrize(("seed", "salt"), [(None, ""), (0, "0:"), (7, "7:")])
+def test_the_draw_is_the_md5_of_the_seed_and_the_source_id(project, seed, salt):
+    def expected(n):
+        digest = hashlib.md5(f"{salt}content:scene{n}yuv".encode()).digest()
+        draw = int.from_bytes(digest[:8], "little") / 2**64
+        return "val" if draw < 0.2 else "test" if draw >= 0.8 else "train"
+
+    splits = trained(project, {"lsvq": scenes(40, content="Scene_{}.yuv")}, "split", seed=seed)
+    assert list(splits.values()) == [expected(n) for n in range(40)]
+
+
+@pytest.mark.parametrize("seed", [None, 7])
+def test_a_later_corpus_follows_the_sources_that_it_joins(project, seed):
+    first = {"lsvq": scenes(40, content="scene{}.yuv") + clips(40, "own")}
+    before = trained(project, first, "split", seed=seed)
+    later = scenes(40, "d") + scenes(40, "own", content="a{}")
+    project.shards(first | {"konvid-1k": later}, splits=SPLITS | {"seed": seed}).run()
+    assert [clip["split"] for clip in project.table("training_set")] == [*before.values()] * 2
+
+
+def test_with_a_seed_a_later_duplicate_moves_no_clip(project):
+    first = [clip | {"src_sha256": sha(clip["src"])} for clip in scenes(40)]
+    before = trained(project, {"lsvq": first}, "split", seed=7)
+    twins = [clip | {"content": "a" + clip["content"]} for clip in first]
+    assert trained(project, {"lsvq": first, "konvid-1k": twins}, "split", seed=7) == before
+
+
+@pytest.mark.parametrize("share", [0.001, 0.1, 0.499])
+@pytest.mark.parametrize("seed", [None, 1, 2])
+def test_three_sources_fill_three_splits(project, share, seed):
+    splits = trained(project, {"lsvq": scenes(3)}, "split", val=share, test=share, seed=seed)
+    assert sorted(splits.values()) == ["test", "train", "val"]
+
+
+def test_one_source_moves_to_fill_a_split_and_a_later_corpus_leaves_it_there(project):
+    before = trained(project, {"lsvq": scenes(30)}, "split", val=0)
+    after = trained(project, {"lsvq": scenes(30)}, "split", val=1e-9)
+    assert [(before[src], after[src]) for src in before if before[src] != after[src]] == [
+        ("train", "val")
+    ]
+    more = trained(project, {"lsvq": scenes(30), "konvid-1k": clips(300)}, "split", val=1e-9)
+    assert after.items() <= more.items()
+
+
+def test_no_stated_training_clip_is_taken_to_fill_test(project):
+    splits = trained(project, {"lsvq": scenes(9, split="train")}, "split")
+    assert set(splits.values()) == {"train", "val"}
+    assert "No clip at all is in test" in project.warnings
+
+
 def test_official_test_clips_take_their_sources_along_and_nothing_else_is_test(project):
     rows = [row(f"c{n}", content=f"scene{n // 2}") for n in range(200)]
     entry = {"path": project.write("a.jsonl", rows), "test_list": project.write("t.txt", "c0\nc2")}
@@ -89,7 +145,7 @@ def test_a_test_list_that_matches_nothing_is_refused(project):
 
 
 def test_too_few_sources_and_no_source_information_are_warned_of(project):
-    trained(project, {"lsvq": clips(5, content="one"), "youtube-ugc": clips(99)}, "split")
+    trained(project, {"lsvq": clips(5, content="one"), "youtube-ugc": clips(99, "other")}, "split")
     assert "lsvq has too few sources (1)" in project.warnings
     assert "youtube-ugc has no source information" in project.warnings
 

@@ -9,7 +9,7 @@ import numpy as np
 from mos_pipeline.base import engine
 from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.corpus.dedup import Shard, create_shard_rows
-from mos_pipeline.corpus.sources import OWN
+from mos_pipeline.corpus.clues import OWN
 from mos_pipeline.readers import cells
 from mos_pipeline.readers.cells import Mask
 from mos_pipeline.training.calibration.curve import Means
@@ -53,7 +53,7 @@ def rated_rows(shards: Sequence[Shard], assignments: Path, scratch: Path) -> Rat
             CREATE TABLE candidates AS
             SELECT position, winner, corpus_source, src, vmaf, mos, source_id
             FROM shard_rows JOIN {engine.parquet_scan([assignments])} USING (position)
-            WHERE split IS DISTINCT FROM 'test' AND vmaf IS NOT NULL;
+            WHERE NOT is_test AND vmaf IS NOT NULL;
 
             CREATE TABLE rated AS
             SELECT own.corpus_source, own.vmaf, own.mos, own.position,

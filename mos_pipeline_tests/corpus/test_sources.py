@@ -1,0 +1,100 @@
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from mos_pipeline.catalog.names import NameIndex
+from mos_pipeline_tests.project import ONE_TO_FIVE, ROOT, Project, sha
+
+CASES = ROOT / "mos_pipeline_tests" / "cases"
+
+
+def sourced(project, **entries):
+    """The training set of entries given as rows, by entry and name."""
+    corpora = {
+        name: {
+            "path": project.write(f"{name}.csv", pd.DataFrame(rows).assign(mos=3)),
+            "scale": ONE_TO_FIVE,
+        }
+        for name, rows in entries.items()
+    }
+    project.manifest(corpora=corpora, splits={}).run()
+    return pd.DataFrame(project.table("training_set")).set_index(["corpus", "src"])["source_id"]
+
+
+@pytest.mark.parametrize("case", ["content-with-extension", "same-names-in-two-entries"])
+def test_two_entries_of_the_same_forty_scenes_share_their_splits(tmp_path, case):
+    rows = pd.DataFrame(Project(tmp_path, CASES / case).run().table("training_set"))
+    scenes = rows.groupby(rows["src"].str.split("_").str[0])
+    assert rows["source_id"].nunique() == len(scenes) == 40
+    assert scenes["split"].nunique().max() == 1
+
+
+def test_a_dropped_test_row_makes_its_source_test(tmp_path):
+    rows = Project(tmp_path, CASES / "official-row-dropped").run().table("training_set")
+    assert [row["src"] for row in rows if row["split"] == "test"] == "park_b c0 c1 c2 c3".split()
+
+
+def test_a_dropped_test_row_is_known_by_its_name_and_hash_too(project):
+    dropped = [
+        {"src": "park.mp4", "mos": 9, "split": "test"},
+        {"src": "gone", "mos": 9, "split": "test", "src_sha256": sha(1)},
+        {"src": "kept", "mos": 3},
+    ]
+    others = [{"src": "park", "mos": 3}, {"src": "twin", "mos": 3, "src_sha256": sha(1)}]
+    project.shards({"live-vqc": others, "youtube-ugc": dropped}, splits={"val": 0, "test": 0}).run()
+    assert [row["split"] for row in project.table("training_set")] == ["test", "test", "train"]
+
+
+def test_names_that_the_matcher_takes_for_one_clip_are_one_source(project):
+    known = ["park.mp4", "Sea", "café.mkv", "lab/hill.mp4", "one/low.mp4", "two/low.mp4", "007.mp4"]
+    asked = ["park", "SEA.yuv", "cafe\u0301.mp4", "hill", "v\\one\\low", "two/low", "x/007.mp4"]
+    assert list(NameIndex(pa.array(known)).find(pa.array(asked))) == list(range(7))
+    sources = sourced(project, a={"src": known}, b={"src": asked})
+    assert list(sources["a"]) == list(sources["b"])
+    assert sources.nunique() == 7
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"content": "park"}, {"content": "D:\\refs\\Park.y4m"}),
+        ({"content": "1080p/park.yuv"}, {"content": "720p/park.yuv"}),
+        ({"reference": "park.yuv"}, {"reference": "park.yuv"}),
+        ({"content": "1", "reference": "refs/park.yuv"}, {"content": "park"}),
+        ({"src": "park_original.mp4"}, {"content": "park_original"}),
+        ({"src": "park.yuv", "content": "1"}, {"reference": "park.yuv"}),
+        ({"src": "4711.mp4"}, {"content": "4711"}),
+    ],
+)
+def test_an_original_is_known_under_each_of_its_spellings(project, one, other):
+    rows = [{"src": "x", **one}, {"src": "y", **other}, {"src": "z", "content": "sea"}]
+    first, second, third = sourced(project, a=rows)
+    assert first == second != third
+
+
+def numbered(per_content, content):
+    return [{"src": f"{n:03}.mp4", "content": content.format(n // per_content)} for n in range(84)]
+
+
+@pytest.mark.parametrize(
+    ("entries", "sources"),
+    [
+        pytest.param({"a": numbered(7, "park{}"), "b": numbered(12, "sea{}")}, 19, id="staggered"),
+        pytest.param({"a": numbered(7, "park{}"), "b": numbered(84, "sea{}")}, 13, id="one content"),
+        pytest.param({"a": numbered(7, "scene{}/ref.yuv")}, 12, id="one file name"),
+        pytest.param({"a": numbered(7, "{}")}, 12, id="contents counted as the clips are"),
+        pytest.param({"a": numbered(7, "{:03}.yuv")}, 12, id="references counted as the clips are"),
+    ],
+)
+def test_generic_names_chain_nothing(project, entries, sources):
+    assert sourced(project, **entries).nunique() == sources
+
+
+def test_generic_names_are_joined_where_that_chains_nothing(project):
+    assert sourced(project, a=numbered(7, "park{}"), b=numbered(7, "sea{}")).nunique() == 12
+
+
+def test_telling_names_are_joined_however_much_that_merges(project):
+    scenes = ["park", "sea", "hill", "town", "field"]
+    rows = [{"src": f"{scene}_crf20", "content": scene} for scene in scenes]
+    assert sourced(project, a=rows, b=[row | {"content": "outdoor"} for row in rows]).nunique() == 1
