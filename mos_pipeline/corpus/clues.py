@@ -29,19 +29,21 @@ class Link(IntEnum):
 
 
 def create_clues(db: engine.Connection, shards: Sequence[Shard]) -> None:
-    """The tables `clues`, by position, and `links`, from the views `shard_rows` and `decisions`.
+    """The tables `clues`, by position, and `links`, from dedup's views and `decisions`.
 
-    Dropped test rows follow the shards' rows, each entry's as an entry of its own, with no winner.
+    Dropped test rows follow the shards' rows, as one more entry, and have no winner.
     """
     _create_macros(db)
     ends = starts(shards)[1:]
     entry = " ".join(f"WHEN position < {end} THEN {index}" for index, end in enumerate(ends))
     db.execute(f"""
         CREATE TABLE dropped AS
-        SELECT {ends[-1]} + row_number() OVER () AS position,
-               {len(shards)} + file_index::INTEGER AS entry, input_split, src_sha256, content,
-               coalesce(src, '') AS src, coalesce(corpus_source, corpus) AS corpus_source
-        FROM {engine.parquet_scan(shard.drops for shard in shards)} WHERE input_split = 'test';
+        SELECT {ends[-1]} + row_number() OVER () AS position, {len(shards)} AS entry, input_split,
+               src_sha256, content, reference, coalesce(src, '') AS src,
+               coalesce(corpus_source, corpus) AS corpus_source
+        FROM (FROM {engine.parquet_scan(shard.drops for shard in shards)}
+              UNION ALL BY NAME FROM excluded_rows)
+        WHERE input_split = 'test';
 
         CREATE VIEW clips AS
         SELECT *, content_clue(corpus_source, content) AS by_content, {_id_in_name()} AS by_name,

@@ -80,7 +80,9 @@ def numbered(per_content, content):
     ("entries", "sources"),
     [
         pytest.param({"a": numbered(7, "park{}"), "b": numbered(12, "sea{}")}, 19, id="staggered"),
-        pytest.param({"a": numbered(7, "park{}"), "b": numbered(84, "sea{}")}, 13, id="one content"),
+        pytest.param(
+            {"a": numbered(7, "park{}"), "b": numbered(84, "sea{}")}, 13, id="one content"
+        ),
         pytest.param({"a": numbered(7, "scene{}/ref.yuv")}, 12, id="one file name"),
         pytest.param({"a": numbered(7, "{}")}, 12, id="contents counted as the clips are"),
         pytest.param({"a": numbered(7, "{:03}.yuv")}, 12, id="references counted as the clips are"),
