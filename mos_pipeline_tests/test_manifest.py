@@ -32,7 +32,7 @@ def test_a_manifest_saved_another_way_is_the_same(project, saved):
 def test_names_that_yaml_takes_for_other_types_stay_text(project):
     manifest = load(project, "corpora: {2020: &x {path: a}, no: {<<: *x, sheet: 1}}")
     assert list(manifest.corpora) == ["2020", "no"]
-    assert manifest.corpora["no"].sheet == "1"
+    assert manifest.corpora["no"].sheet == ["1"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Text coming in from users' files, and going out into Markdown."""
 
+import codecs
 import re
 from collections.abc import Iterable, Sequence
 
@@ -14,17 +15,30 @@ _UNIT = r"[(\[]([\W\d]|to|acr|dcr|px|pixels|fps|hz|points|count)*[)\]]"
 VIDEO_SUFFIX = r"(?i)\.(mp4|m4v|mkv|webm|mov|avi|yuv|y4m|ts|mpe?g|flv|wmv|ivf|h?26[456]|hevc)$"
 
 
-def encoding_of(data: bytes, name: str) -> str:
-    """Which of the encodings that editors and spreadsheets write these bytes are in."""
+def decode(data: bytes, name: str, encoding: str | None = None) -> tuple[str, str]:
+    """A file's text, and its encoding: the stated one, or one that editors and sheets write."""
+    if encoding:
+        try:
+            return data.decode(encoding).removeprefix("\ufeff"), encoding
+        except UnicodeError as error:
+            raise Refusal(
+                f"{name} is not in the encoding stated: {error}. Correct `encoding`."
+            ) from None
     matches = charset_normalizer.from_bytes(
-        data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
+        data,
+        steps=1,  # the samples only rank by language
+        chunk_size=16,
+        threshold=10,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
     )
     if not matches:
         raise Refusal(
             f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8, or name its "
             "encoding in the manifest entry, as in encoding: shift_jis."
         )
-    return min((match.encoding for match in matches), key=_ENCODINGS.index)
+    best = min(matches, key=lambda match: _ENCODINGS.index(match.encoding))
+    return str(best).removeprefix("\ufeff"), codecs.lookup(best.encoding).name
 
 
 def normalised(header: str) -> str:

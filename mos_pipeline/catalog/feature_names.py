@@ -6,12 +6,25 @@ from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.text import normalised
 from mos_pipeline.readers import Table
 
-_LIBVMAF_AFFIXES = re.compile(r"^(vmaf)?(integer|float)?(feature)?|score$")
+# libvmaf's models and its Python tools name a feature `<extractor>_feature_<name>_score`. Its logs
+# drop all but the name and, for some, the kind of arithmetic (libvmaf/src/feature/alias.c).
+_LONG_NAME = re.compile(r"\w+?_feature_(\w+?)_scores?|((?i:vmaf|psnr|(?:ms_)?ssim))_scores?")
+_ARITHMETIC = re.compile(
+    r"^(integer|float)_(?=adm|aim|vif|motion|(ms_)?ssim|psnr|ansnr|anpsnr|moment)"
+)
+_AFFIXES = re.compile(r"^(vmaf)?(integer|float)?(feature)?|score$")
+
+
+def output_name(header: str) -> str:
+    """`integer_adm2` and `VMAF_feature_adm2_score` are `adm2`. Other headers stay as they are."""
+    long = _LONG_NAME.fullmatch(header)
+    return (long[1] or long[2].lower()) if long else _ARITHMETIC.sub("", header)
 
 
 def plain_name(name: str) -> str:
-    """`integer_adm2` and `VMAF_feature_adm2_score` are both `adm2`."""
-    return _LIBVMAF_AFFIXES.sub("", normalised(name)) or normalised(name).removesuffix("score")
+    """What all spellings of one feature share, whatever their case and punctuation."""
+    key = normalised(output_name(name))
+    return _AFFIXES.sub("", key) or key.removesuffix("score")
 
 
 def matches(table: Table, name: str) -> list[int]:
@@ -24,6 +37,7 @@ def matches(table: Table, name: str) -> list[int]:
 
 
 def position(table: Table, name: str) -> int:
+    """The one column of this name; none or several are refused."""
     found = matches(table, name)
     if len(found) > 1:
         raise Refusal(

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from mos_pipeline.base import limits
 from mos_pipeline.base.errors import Refusal, did_you_mean
-from mos_pipeline.base.text import encoding_of
+from mos_pipeline.base.text import decode
 from mos_pipeline.manifest.schema import Manifest
 
 MANIFEST_NAME = "pipeline.yaml"
@@ -34,7 +34,7 @@ def load_manifest(data_folder: Path) -> Manifest:
 @lru_cache(maxsize=1)  # every step looks at the manifest again, and it has rarely changed
 def _parse(path: Path, data: bytes) -> Manifest:
     try:
-        loader = _Loader(data.decode(encoding_of(data, str(path))))
+        loader = _Loader(decode(data, str(path))[0])
         root = loader.get_single_node()
         settings = loader.construct_document(root) if root else {}
     except yaml.MarkedYAMLError as error:

@@ -159,7 +159,9 @@ class Corpus(Section):
     kind: Annotated[Literal["mos", "votes", "pairs"], Keyword] = "mos"
     scale: StatedScale | None = None
     columns: Columns = Columns()
-    sheet: Annotated[str, BeforeValidator(str)] | None = None
+    sheet: (
+        Annotated[list[Annotated[str, BeforeValidator(str)]], BeforeValidator(_as_list)] | None
+    ) = None
     encoding: Encoding | None = None
     delimiter: Literal[",", ";", "\t", "|", " "] | None = None
     keep: Names = []

@@ -9,7 +9,7 @@ from pydantic import AliasChoices, BaseModel, Field, FiniteFloat, ValidationErro
 
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.readers import streams
-from mos_pipeline.readers.json_document import parsing_json
+from mos_pipeline.readers.records.json_document import parsing_json
 from mos_pipeline.store.inputs import Inputs
 from mos_pipeline.store.sources import Source
 

@@ -20,12 +20,14 @@ def text(cells: pa.Array) -> pa.Array:
         digits = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False).cast(pa.string())
         cells = pc.coalesce(digits, cells.cast(pa.string()))
     trimmed = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    if np.frombuffer(trimmed.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
+        trimmed = pc.replace_substring(trimmed, "\N{NO-BREAK SPACE}", " ")
     is_blank = pc.equal(pc.binary_length(trimmed), 0)
     return pc.if_else(is_blank, None, trimmed) if is_blank.true_count else trimmed
 
 
 def numbers(cells: pa.Array) -> Floats:
-    """Trimmed text as numbers, NaN where there is no finite one. Decimal commas are accepted."""
+    """Trimmed text or stored numbers, NaN where none is finite. Decimal commas are accepted."""
     try:
         parsed = cells.cast(pa.float64(), safe=False)
     except pa.ArrowInvalid:
@@ -47,17 +49,19 @@ def _typed_numbers(cells: pa.Array) -> pa.Array:
 def counts(cells: pa.Array) -> Floats:
     """Whole numbers that are not negative, else NaN. `50.0` is 50, and `1,920` is 1920."""
     values = numbers(cells)
-    if not (values == np.floor(values))[present(cells)].all():
-        grouped = matches(cells, r"^\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+$")
+    if cells.type == pa.string() and not pc.all(pc.ascii_is_decimal(cells)).as_py():
+        grouped = matches(cells, r"^[1-9]\d{0,2}([,.' \x{a0}\x{202f}]\d{3})+$")
+        if (values == np.floor(values))[grouped].all():  # 24.000 is 24, unless beside 1.920
+            grouped &= ~matches(cells, r"^\d+\.000$")
         digits = numbers(pc.replace_substring_regex(only(cells, grouped), r"\D", ""))
-        values = np.where(values == np.floor(values), values, digits)
-    return np.where((values >= 0) & (values < 2**53), values, np.nan)
+        values = np.where(grouped, digits, values)
+    return np.where((values >= 0) & (values < 2**53) & (values == np.floor(values)), values, np.nan)
 
 
 def ratios(cells: pa.Array) -> Floats:
     """Numbers that may be written as a fraction, like the frame rate `30000/1001`."""
     values = numbers(cells)
-    if np.isnan(values[present(cells)]).any():
+    if cells.type == pa.string() and np.isnan(values[present(cells)]).any():
         parts = pc.extract_regex(cells, r"^(?P<above>[\d.]+) ?/ ?(?P<below>[\d.]+)$").flatten()
         above, below = map(numbers, parts)
         values = np.where(np.isnan(values), above / np.where(below > 0, below, np.nan), values)

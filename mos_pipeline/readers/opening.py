@@ -1,35 +1,43 @@
 """Choosing a reader by what a file holds, since names often mislead."""
 
-import json
 import re
+from dataclasses import replace
 
 from mos_pipeline.base import limits
 from mos_pipeline.base.errors import Refusal
-from mos_pipeline.readers import streams
-from mos_pipeline.readers.delimited import open_delimited
-from mos_pipeline.readers.json_document import open_json_document
-from mos_pipeline.readers.json_lines import open_json_lines
-from mos_pipeline.readers.libvmaf import open_json_log, open_xml_log
+from mos_pipeline.readers import logs, streams
+from mos_pipeline.readers.grids.delimited import open_delimited
+from mos_pipeline.readers.grids.workbook import open_workbook
+from mos_pipeline.readers.matrices import open_matlab, open_npy
 from mos_pipeline.readers.parquet import open_parquet
+from mos_pipeline.readers.records.json_document import open_json_document
+from mos_pipeline.readers.records.json_lines import open_json_lines
+from mos_pipeline.readers.records.sureal import open_sureal
 from mos_pipeline.readers.table import Options, Table
-from mos_pipeline.readers.workbook import open_workbook
 from mos_pipeline.store.sources import Source
 
+_JSON_LOG = re.compile(
+    rb'"(frames"\s*:\s*\[\s*\{[^{}]*"(frameNum|metrics)|(vmaf|psnr|ssim|vif|msad)"\s*:\s*\[\s*\{[^{}]*"n)"'
+)
+_STATS = re.compile(rb"^ *n:\s*\d+\s+(mse_avg|[YR]):", re.MULTILINE)
 _NOT_TABLES = {
     b"version https://git-lfs": "a Git LFS pointer. Run git lfs pull",
-    b"MATLAB ": "a MATLAB file. Export it with writetable",
+    b"\x89hdf": "an HDF5 file. Save it as CSV, Parquet or .npy",
     b"<!doctype html": "a web page. Download the raw file instead",
     b"<html": "a web page. Download the raw file instead",
 }
 
 
 def open_table(source: Source, options: Options) -> Table:
+    """The table in a file of any format that is read."""
     table = _open(source, options)
     if len(table.columns) > limits.COLUMNS:
         raise Refusal(
             f"{source.name} has over {limits.COLUMNS:,} columns, which is the limit. Save it with "
             "one row to a clip, vote or frame."
         )
+    if table.is_grid and table.columns[:1] in (["Frame"], ["frameNum"]):
+        return replace(table, columns=["frame", *table.columns[1:]], is_log=True)
     return table
 
 
@@ -39,29 +47,40 @@ def _open(source: Source, options: Options) -> Table:
         return open_parquet(source)
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return open_workbook(source, options)
+    if head.startswith(b"\x93NUMPY"):
+        return open_npy(source)
+    suffix = source.name.lower().removesuffix(".gz").rpartition(".")[2]
+    if re.match(rb"MATLAB \d\.\d MAT-file", head) or (suffix == "mat" and b"\0" in head[:4]):
+        return open_matlab(source, options)
+
+    # The signs of a text format are ASCII, in whichever encoding the rest is.
+    start = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
     for opening, kind in _NOT_TABLES.items():
-        if head.lstrip().lower().startswith(opening.lower()):
+        if start[: len(opening)].lower() == opening:
             raise Refusal(f"{source.name} is not a table but {kind}.")
-
-    json_encoding = options.encoding or json.detect_encoding(head)
-    start = head.decode(json_encoding, errors="replace").lstrip("\ufeff \t\r\n")
-    named_json = re.search(r"\.(json|jsonl|ndjson)(\.gz)?$", source.name, re.IGNORECASE)
-    if re.match(r"<(\?xml|!|VMAF)", start):
-        return open_xml_log(source)
-    if not (named_json or re.match(r'(\[\s*)?\{\s*"', start)):
+    if re.match(rb"<(\?xml|!|VMAF)", start):
+        return logs.open_xml_log(source, options)
+    if re.match(rb"Frame,.*,\r?\n", start):
+        return logs.open_csv_log(source, options)
+    if _STATS.search(start[:2048]):
+        return logs.open_stats(source, options)
+    if suffix == "py":
+        return open_sureal(source, options)
+    if not (suffix in ("json", "jsonl", "ndjson") or re.match(rb'(\[\s*)?\{\s*"', start)):
         return open_delimited(source, options)
-    if re.search(r'"frames"\s*:\s*\[\s*\{\s*"(frameNum|metrics)"', start):
-        return open_json_log(source)
-    if _is_one_document(start, named_lines=bool(named_json and named_json[1].lower() != "json")):
+    if _JSON_LOG.search(start):
+        return logs.open_json_log(source, options)
+    if _is_one_document(start, named_lines=suffix in ("jsonl", "ndjson")):
         return open_json_document(source, options)
-    return open_json_lines(source, json_encoding)
+    is_utf8 = options.encoding in (None, "utf-8") and b"\0" not in head[:4]
+    return open_json_lines(source, options.encoding, is_utf8=is_utf8)
 
 
-def _is_one_document(start: str, *, named_lines: bool) -> bool:
+def _is_one_document(start: bytes, *, named_lines: bool) -> bool:
     """Whether JSON that starts like this is a document, as opposed to a record on each line."""
-    first, _, rest = (part.strip() for part in start.partition("\n"))
-    if first.startswith("["):
-        return not (first.endswith("]") and rest)
+    first, _, rest = (part.strip() for part in start.partition(b"\n"))
+    if first.startswith(b"["):
+        return not (first.endswith(b"]") and rest)
     if not rest:
-        return first.startswith("{") and not named_lines
-    return first.startswith("{") and (first.endswith("[") or rest.startswith('"'))
+        return first.startswith(b"{") and not named_lines
+    return first.startswith(b"{") and (first.endswith(b"[") or rest.startswith(b'"'))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,20 +11,24 @@ import pyarrow.parquet as pq
 from mos_pipeline.base import limits
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.readers import streams
-from mos_pipeline.readers.table import Block, Table
+from mos_pipeline.readers.table import BLOCK_ROWS, Block, Table
 from mos_pipeline.store.sources import Source
-
-_BLOCK_ROWS = 2**16
 
 
 def open_parquet(source: Source) -> Table:
-    with _opened(source) as file:
+    """The file's columns. A gzipped file is unpacked into memory."""
+    with source.local().open("rb") as plain:
+        is_plain = plain.read(4) == b"PAR1"
+    content = (
+        source.local() if is_plain else pa.py_buffer(streams.whole(source, limits.TEXT_TABLE_BYTES))
+    )
+    with _opened(source.name, content) as file:
         columns = file.schema_arrow.names
 
     def blocks(wanted: Sequence[int]) -> Iterator[Block]:
         first = 1
-        with _opened(source) as file:
-            for batch in file.iter_batches(_BLOCK_ROWS, columns=[columns[at] for at in wanted]):
+        with _opened(source.name, content) as file:
+            for batch in file.iter_batches(BLOCK_ROWS, columns=[columns[at] for at in wanted]):
                 cells = {at: _flat(batch[columns[at]]) for at in wanted}
                 yield Block(np.arange(first, first + len(batch)), cells)
                 first += len(batch)
@@ -32,18 +37,12 @@ def open_parquet(source: Source) -> Table:
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[pq.ParquetFile]:
-    with source.local().open("rb") as plain:
-        is_gzipped = plain.read(4) != b"PAR1"
-    where = source.local()
+def _opened(name: str, content: Path | pa.Buffer) -> Iterator[pq.ParquetFile]:
     try:
-        content = streams.whole(source, limits.TEXT_TABLE_BYTES) if is_gzipped else None
-        with pq.ParquetFile(
-            pa.BufferReader(content) if content else where, pre_buffer=False
-        ) as file:
+        with pq.ParquetFile(content, pre_buffer=False) as file:
             yield file
     except (pa.ArrowException, OSError, KeyError) as error:
-        raise Refusal(f"{source.name} is not readable Parquet ({error}). Write it again.") from None
+        raise Refusal(f"{name} is not readable Parquet ({error}). Write it again.") from None
 
 
 def _flat(cells: pa.Array) -> pa.Array:

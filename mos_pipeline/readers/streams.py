@@ -1,52 +1,37 @@
 """A file's bytes, unpacked and within limits."""
 
-import codecs
 import gzip
-import io
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, Any
+from collections.abc import Generator
+from contextlib import closing
 
 from mos_pipeline.base import limits
 from mos_pipeline.base.errors import Refusal
-from mos_pipeline.base.text import encoding_of
+from mos_pipeline.base.text import decode
 from mos_pipeline.readers.table import BLOCK_BYTES
 from mos_pipeline.store.sources import Source
 
 HEAD_BYTES = 2**16
 
 
-@contextmanager
-def unpacked(source: Source) -> Iterator[IO[bytes]]:
-    """The file's content, through gzip if it is gzipped."""
+def pieces(source: Source, size: int, overrun: int = 0) -> Generator[bytes, None, None]:
+    """The content, gunzipped if need be. A piece takes up to `overrun` more bytes to end a line."""
     path = source.local()
     with path.open("rb") as file:
-        if not file.peek(2).startswith(b"\x1f\x8b"):
-            yield file
-            return
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         try:
-            yield io.BufferedReader(_Gunzipped(file, source.name, path.stat().st_size))
+            while data := stream.read(size) + stream.readline(overrun):
+                if stream is not file:
+                    check_expansion(source.name, path.stat().st_size, stream.tell())
+                yield data
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise Refusal(
                 f"{source.name} is a damaged gzip file ({error}). Copy it again."
             ) from None
 
 
-class _Gunzipped(io.RawIOBase):
-    def __init__(self, file: IO[bytes], name: str, packed_size: int) -> None:
-        self._gzip, self._name, self._packed_size = gzip.GzipFile(fileobj=file), name, packed_size
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self._gzip.readinto(buffer)
-        check_expansion(self._name, self._packed_size, self._gzip.tell())
-        return count
-
-
 def check_expansion(name: str, packed_size: int, size: int) -> None:
+    """Refuse a file that grows more on unpacking than real tables do."""
     if size > max(limits.EXPANSION_ALLOWANCE, packed_size * limits.EXPANSION_RATIO):
         raise Refusal(
             f"{name} unpacks to over {limits.EXPANSION_RATIO} times its size, which is the limit. "
@@ -55,44 +40,38 @@ def check_expansion(name: str, packed_size: int, size: int) -> None:
 
 
 def head(source: Source) -> bytes:
-    with unpacked(source) as stream:
-        return stream.read(HEAD_BYTES)
+    """Enough of the content to tell its format."""
+    with closing(pieces(source, HEAD_BYTES)) as content:
+        return next(content, b"")
 
 
 def whole(source: Source, limit: int) -> bytes:
-    too_large = Refusal(
-        f"{source.name} is over {limit // limits.MIB:,} MiB, the limit for its format. Split it, "
-        "or save it as Parquet or JSON Lines."
-    )
-    if source.local().stat().st_size > limit:
-        raise too_large
-    content = io.BytesIO()
-    with unpacked(source) as stream:
-        while chunk := stream.read(BLOCK_BYTES):
-            content.write(chunk)
-            if content.tell() > limit:
-                raise too_large
-    return content.getvalue()
+    """All of the content, or a refusal if there is more than `limit`."""
+    parts, size, on_disk = [], 0, source.local().stat().st_size
+    for part in pieces(source, min(BLOCK_BYTES, on_disk + HEAD_BYTES)):
+        parts.append(part)
+        if max(size := size + len(part), on_disk) > limit:
+            raise Refusal(
+                f"{source.name} is over {limit // limits.MIB:,} MiB, the limit for its format. "
+                "Split it, or save it as Parquet or JSON Lines."
+            )
+    return b"".join(parts)
+
+
+def decoded(
+    source: Source, encoding: str | None = None, limit: int = limits.DOCUMENT_BYTES
+) -> tuple[str, str]:
+    """All of the content as text, and its encoding."""
+    return decode(whole(source, limit), source.name, encoding)
 
 
 def whole_text(source: Source, encoding: str | None = None) -> str:
-    data = whole(source, limits.DOCUMENT_BYTES)
-    with decoding(source.name):
-        text = codecs.decode(data, encoding or encoding_of(data, source.name))
-    return text.removeprefix("\ufeff")
-
-
-@contextmanager
-def decoding(name: str) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeError as error:
-        raise Refusal(
-            f"{name} is not in the encoding stated: {error}. Correct `encoding`."
-        ) from None
+    """All of the content as text."""
+    return decoded(source, encoding)[0]
 
 
 def long_line(name: str, line: int) -> Refusal:
+    """The refusal of a line that is past the limit."""
     return Refusal(
         f"{name}, line {line:,}: the line is over {limits.LINE_BYTES // limits.MIB} MiB, which is "
         "the limit. Check that this is a table with one row to a line."

@@ -8,7 +8,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from mos_pipeline.readers import delimited, json_lines
+from mos_pipeline.readers.grids import delimited
+from mos_pipeline.readers.records import json_lines
 from mos_pipeline_tests.project import ONE_TO_FIVE, clips, jsonl
 
 SCORES = {"café 1.mp4": 3.5, "007": 4.0, "NA": 1.25}
@@ -64,7 +65,7 @@ SAVED = {
     "book.xlsx": workbook(
         notes=[["Read me"]],
         scores=[["Title"], [], [None, "File", "Score"], *([None, *row] for row in SCORES.items())],
-        again=[["name", "mos"], ["other", 2]],
+        template=[["name", "mos"]],
     ),
 }
 

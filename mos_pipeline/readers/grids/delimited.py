@@ -1,8 +1,8 @@
 """CSV, TSV and other text tables."""
 
 import csv
-import io
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from mos_pipeline.base import limits
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.parallel import ordered_map
-from mos_pipeline.base.text import encoding_of
 from mos_pipeline.readers import streams
 from mos_pipeline.readers.cells import mask
-from mos_pipeline.readers.grid import SAMPLE_ROWS, Grid, Layout, find_layout, grid_table, sample_of
+from mos_pipeline.readers.grids.grid import Grid, grid_table
+from mos_pipeline.readers.grids.layout import SAMPLE_ROWS, Layout, find_layout
 from mos_pipeline.readers.table import BLOCK_BYTES, Options, Table, Unreadable
 from mos_pipeline.store.sources import Source
 
@@ -24,13 +24,10 @@ _LINES_IN_A_CELL = 100
 
 
 def open_delimited(source: Source, options: Options) -> Table:
-    data = streams.whole(source, limits.TEXT_TABLE_BYTES)
-    encoding = options.encoding or encoding_of(data, source.name)
-
-    def chunks() -> Iterator[tuple[int, pa.Array]]:
-        return _chunks(io.TextIOWrapper(io.BytesIO(data), encoding), source.name)
-
-    _, opening = next(chunks(), (1, pa.array([], pa.string())))
+    """The table under the delimiter that gives the best header."""
+    text, encoding = streams.decoded(source, options.encoding, limits.TEXT_TABLE_BYTES)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").removesuffix("\x1a")
+    _, opening = next(_chunks(text, source.name), (1, pa.array([], pa.string())))
     if pc.any(pc.match_substring(opening[:1], "\0")).as_py():
         raise Refusal(
             f"{source.name} is not a table that can be read. Save it as CSV, xlsx, Parquet or "
@@ -43,16 +40,16 @@ def open_delimited(source: Source, options: Options) -> Table:
         _refuse_decimal_commas(source.name, sample)
 
     def grids() -> Iterator[Grid]:
-        return ordered_map(lambda chunk: _split(*chunk, delimiter), chunks())
+        return ordered_map(lambda chunk: _split(*chunk, delimiter), _chunks(text, source.name))
 
-    return grid_table(source.name, layouts[delimiter], grids)
+    return replace(grid_table(source.name, layouts[delimiter], grids, options), encoding=encoding)
 
 
 def _layout(lines: pa.Array, delimiter: str, options: Options) -> Layout:
     if not pc.any(pc.match_substring(lines, delimiter)).as_py():
         lines = lines[:5]  # one column, so there is little to learn
     grid = _split(1, lines, delimiter)
-    return find_layout(sample_of(grid.lines.tolist(), grid.rows.to_pylist()), options)
+    return find_layout(grid.lines.tolist(), grid.rows.to_pylist(), options)
 
 
 def _refuse_decimal_commas(name: str, lines: pa.Array) -> None:
@@ -68,23 +65,21 @@ def _refuse_decimal_commas(name: str, lines: pa.Array) -> None:
         )
 
 
-def _chunks(stream: io.TextIOWrapper, name: str) -> Iterator[tuple[int, pa.Array]]:
+def _chunks(text: str, name: str) -> Iterator[tuple[int, pa.Array]]:
     """Runs of whole lines, each with the number of its first. None ends inside a quoted cell."""
-    first = 1
-    with streams.decoding(name):
-        while text := stream.read(BLOCK_BYTES):
-            parts, quotes = [text], text.count('"')
-            for _ in range(_LINES_IN_A_CELL):
-                parts.append(stream.readline(limits.LINE_BYTES + 1))
-                quotes += parts[-1].count('"')
-                if quotes % 2 == 0 or len(parts[-1]) > limits.LINE_BYTES:
-                    break
-            text = "".join(parts).replace("\ufeff", "").removesuffix("\n").removesuffix("\x1a")
-            lines = pc.split_pattern(pa.array([text]), "\n").values
-            if len(lines[-1].as_py()) > limits.LINE_BYTES:
-                raise streams.long_line(name, first + len(lines) - 1)
-            yield first, lines
-            first += len(lines)
+    first, start = 1, 0
+    while start < len(text):
+        end, quotes = start + BLOCK_BYTES, text.count('"', start, start + BLOCK_BYTES)
+        for _ in range(_LINES_IN_A_CELL):
+            before, end = end, text.find("\n", end) + 1 or len(text)
+            quotes += text.count('"', before, end)
+            if end - before > limits.LINE_BYTES:
+                raise streams.long_line(name, first + text.count("\n", start, before))
+            if quotes % 2 == 0:
+                break
+        lines = pc.split_pattern(pa.array([text[start:end].removesuffix("\n")]), "\n").values
+        yield first, lines
+        first, start = first + len(lines), end
 
 
 def _split(first: int, lines: pa.Array, delimiter: str) -> Grid:

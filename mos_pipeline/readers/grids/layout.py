@@ -1,51 +1,47 @@
-"""Rows of text cells, from a text table or a sheet: finding the header, and cutting columns."""
+"""Finding the header among the first rows of a text table or a sheet."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
-
-from mos_pipeline.readers.cells import mask
-from mos_pipeline.readers.table import Block, Options, Table, Unreadable
+from mos_pipeline.readers.table import Options
 
 SAMPLE_ROWS = 200  # the header must lie within these
 
 Sample = list[tuple[int, list[str]]]
 
-
-@dataclass(frozen=True)
-class Grid:
-    lines: NDArray[np.int64]
-    rows: pa.ListArray
-    unreadable: Sequence[Unreadable] = ()
+# A number whose one mark cannot be a separator of thousands.
+_DECIMAL = re.compile(r"^[-+]?(?:0|\d{4,}|\d+(?![.,]\d{3}$))([.,])\d+$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Layout:
+    """Where a table's header is, and what the rows below it look like."""
+
     fit: float  # the caller's verdict on the header
     agreement: float  # the share of rows that are as wide as the header
     header_line: int  # data starts after it
     columns: list[str]
     usual_width: int
     has_header: bool = True
+    decimal_mark: str | None = None  # if the first rows show one and not the other
 
     @property
     def merit(self) -> tuple[float, bool, bool, float]:
+        """Greater for the likelier of two layouts."""
         return self.fit, len(self.columns) > 1, self.agreement > 0.5, -self.header_line
 
 
-def sample_of(lines: Sequence[int], rows: Sequence[Sequence[str]]) -> Sample:
-    trimmed = ([cell.strip() for cell in row] for row in rows)
-    return [(line, row) for line, row in zip(lines, trimmed, strict=True) if any(row)]
-
-
-def find_layout(sample: Sample, options: Options) -> Layout:
+def find_layout(lines: Sequence[int], rows: Sequence[Sequence[str]], options: Options) -> Layout:
     """Where the table starts. Titles and notes above it are not rows."""
+    trimmed = ([cell.strip() for cell in row] for row in rows)
+    sample = [(line, row) for line, row in zip(lines, trimmed, strict=True) if any(row)]
+    marks = set(_DECIMAL.findall("\n".join(cell for _, row in sample for cell in row)))
+    return replace(_layout(sample, options), decimal_mark=marks.pop() if len(marks) == 1 else None)
+
+
+def _layout(sample: Sample, options: Options) -> Layout:
     if not sample:
         return Layout(0, 0, 0, [], 0)
     widths = Counter(len(row) for _, row in sample)
@@ -88,42 +84,13 @@ def _layout_under(line: int, header: list[str], body: list[list[str]], fit: floa
         header = ["", *header]  # R writes no header above its row numbers
     elif usual == len(header) - 1 and header[0] == "#":
         header = header[1:]  # NumPy writes the header as a comment
-    named = _filled_width(header)
-    agreeing = sum(_filled_width(row) <= named <= len(row) for row in body)
+    named = filled_width(header)
+    if usual < len(header) and len(header) in map(len, body):
+        usual = len(header)
+    agreeing = sum(filled_width(row) <= named <= len(row) for row in body)
     return Layout(fit, agreeing / len(body) if body else 1, line, header, usual)
 
 
-def _filled_width(row: Sequence[str]) -> int:
+def filled_width(row: Sequence[str]) -> int:
+    """The number of cells up to the last that is not empty."""
     return next((width for width in range(len(row), 0, -1) if row[width - 1]), 0)
-
-
-def grid_table(
-    name: str, layout: Layout, grids: Callable[[], Iterator[Grid]], sheet: str | None = None
-) -> Table:
-    def blocks(wanted: Sequence[int]) -> Iterator[Block]:
-        return (_cut(grid, layout, wanted) for grid in grids())
-
-    columns = layout.columns[: _filled_width(layout.columns)]
-    return Table(name, columns, blocks, is_grid=True, has_header=layout.has_header, sheet=sheet)
-
-
-def _cut(grid: Grid, layout: Layout, wanted: Sequence[int]) -> Block:
-    cells, edges = grid.rows.values, grid.rows.offsets.to_numpy()
-    starts, widths = edges[:-1], np.diff(edges)
-    filled = np.r_[0, np.cumsum(mask(pc.not_equal(pc.utf8_trim_whitespace(cells), "")))]
-    is_row = (filled[edges[1:]] > filled[starts]) & (grid.lines > layout.header_line)
-
-    # Cells past the header are let through only if they are empty and most rows have them.
-    # Otherwise `clip,3,5,` under `name,mos,std` would be read as a score of 3.
-    least, most = _filled_width(layout.columns), len(layout.columns)
-    spills = filled[edges[1:]] > filled[starts + np.minimum(widths, most)]
-    fits = (widths >= least) & ((widths <= most) | ((widths == layout.usual_width) & ~spills))
-
-    ragged = is_row & ~fits
-    unreadable = [line for line in grid.unreadable if line.line > layout.header_line] + [
-        Unreadable(int(line), f"its cells number {len(row)}, not {least}", " | ".join(row))
-        for line, row in zip(grid.lines[ragged], grid.rows.filter(ragged).to_pylist(), strict=True)
-    ]
-    good = is_row & fits
-    columns = {column: cells.take(starts[good] + column) for column in wanted}
-    return Block(grid.lines[good], columns, unreadable)

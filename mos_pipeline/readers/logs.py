@@ -1,0 +1,189 @@
+"""Logs of libvmaf, run_vmaf, ffmpeg and ffmpeg-quality-metrics, as one row for each frame.
+
+The column `frame` counts from 0. Cells are numbers, and an infinite PSNR stays infinite.
+"""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import PureWindowsPath
+from typing import Any
+from xml.etree.ElementTree import ParseError
+
+import pyarrow as pa
+import pyarrow.csv
+from defusedxml import DefusedXmlException, ElementTree
+from pydantic_core import from_json
+
+from mos_pipeline.base import limits
+from mos_pipeline.base.errors import Refusal
+from mos_pipeline.readers import streams
+from mos_pipeline.readers.grids.delimited import open_delimited
+from mos_pipeline.readers.records.json_document import parsing_json
+from mos_pipeline.readers.records.json_layouts import holds_records
+from mos_pipeline.readers.records.rows import records_table
+from mos_pipeline.readers.table import Options, Table, Unreadable, columns_table
+from mos_pipeline.store.sources import Source
+
+# libvmaf prints these with printf, which is not JSON.
+_NAN = re.compile(r":\s*-?nan(?:\(ind\))?(?=\s*[,}])")
+_INF = re.compile(r"(:\s*-?)inf(?=\s*[,}])")
+_STAT = re.compile(r"(\w+):\s*(\S+)")
+_SSIM_PLANES = ("Y", "U", "V", "R", "G", "B", "A", "All")
+
+
+def open_json_log(source: Source, options: Options) -> Table:
+    """The JSON of libvmaf, run_vmaf or ffmpeg-quality-metrics."""
+    text, encoding = streams.decoded(source, options.encoding)
+    try:
+        log = from_json(text, cache_strings="keys")
+    except ValueError:
+        with parsing_json(source.name):
+            log = json.loads(_INF.sub(r"\1Infinity", _NAN.sub(":null", text)))
+    top = log if isinstance(log, dict) else {}
+    frames = top.get("frames", _merged(top))
+    if not (frames and isinstance(frames, list)):
+        raise Refusal(f"{source.name} has no list of frames at its top. Give one log to a file.")
+    rows = [_frame(frame) if isinstance(frame, dict) else frame for frame in frames]
+    asset, params = (
+        top[key] if isinstance(top.get(key), dict) else {} for key in ("asset", "params")
+    )
+    return replace(
+        _log_table(source.name, list(enumerate(rows, 1))),
+        encoding=encoding,
+        clip=_file_name(top.get("input_file_dist") or asset.get("dis_path")),
+        vmaf_model=_model(params.get("model")),
+        tool_version=str(top.get("version") or top.get("executorId") or "") or None,
+    )
+
+
+def open_xml_log(source: Source, options: Options) -> Table:
+    """libvmaf's XML."""
+    text, encoding = streams.decoded(source, options.encoding)
+    frames, about, depth = [], {}, 0
+    try:
+        for event, element in ElementTree.iterparse(io.StringIO(text.lstrip()), ("start", "end")):
+            depth += 1 if event == "start" else -1
+            if depth > limits.NESTING:
+                raise Refusal(f"{source.name} is nested over {limits.NESTING} levels deep.")
+            if event == "end":
+                tag = element.tag.rpartition("}")[2]
+                if tag == "frame":
+                    frames.append(_frame(element.attrib))
+                elif tag in ("VMAF", "params"):
+                    about |= element.attrib
+                element.clear()
+    except DefusedXmlException:
+        raise Refusal(
+            f"{source.name} declares XML entities, which are never expanded. libvmaf writes none; "
+            "use its log as written."
+        ) from None
+    except ParseError as error:
+        raise Refusal(f"{source.name} is broken XML ({error}). Write the log again.") from None
+    if not frames:
+        raise Refusal(f"{source.name} is XML with no <frame> in it. Only libvmaf's XML is read.")
+    table, model = _log_table(source.name, list(enumerate(frames, 1))), _model(about.get("model"))
+    return replace(table, encoding=encoding, vmaf_model=model, tool_version=about.get("version"))
+
+
+def open_csv_log(source: Source, options: Options) -> Table:
+    """libvmaf's CSV. One that is damaged or was saved again is read as any text table is."""
+    data = streams.whole(source, limits.TEXT_TABLE_BYTES)
+    with suppress(pa.ArrowInvalid, UnicodeError):
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(use_threads=False),
+            pyarrow.csv.ParseOptions(quote_char=False, ignore_empty_lines=False),
+        )
+        *names, last = table.column_names
+        *columns, rest = (column.combine_chunks() for column in table.columns)
+        are_numbers = all(column.type in (pa.int64(), pa.float64()) for column in columns)
+        if (
+            not last
+            and rest.type == pa.null()
+            and are_numbers
+            and not columns[0].null_count
+            and len(set(names)) == len(names)
+        ):
+            named = dict(zip(["frame", *names[1:]], columns, strict=True))
+            return columns_table(source.name, named, first_line=2, encoding="utf-8", is_log=True)
+    return open_delimited(source, options)
+
+
+def open_stats(source: Source, options: Options) -> Table:
+    """The `stats_file` of ffmpeg's psnr or ssim filter."""
+    text, encoding = streams.decoded(source, options.encoding)
+    return replace(_log_table(source.name, list(_stats(text))), encoding=encoding)
+
+
+def _stats(text: str) -> Iterator[tuple[int, Any]]:
+    keys: list[str] = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if not line.strip() or line.lstrip().startswith(("psnr_log_version", "#", "```")):
+            continue
+        found = dict(_STAT.findall(line))
+        if not keys and "n" in found:
+            keys = list(found)
+            names = [f"ssim_{key.lower()}" if key in _SSIM_PLANES else key for key in keys]
+        if keys and list(found) == keys and found["n"].isdecimal():
+            row = dict(zip(names, found.values(), strict=True))
+            yield number, {"frame": int(row.pop("n")) - 1} | row
+        else:
+            yield number, Unreadable(number, "it is not a whole line of statistics", line)
+
+
+def _frame(frame: dict[str, Any]) -> dict[str, Any]:
+    metrics = frame["metrics"] if isinstance(frame.get("metrics"), dict) else frame
+    row = {"frame": frame.get("frameNum"), **metrics}
+    row.pop("frameNum", None)
+    return row
+
+
+def _merged(log: dict[str, Any]) -> list[Any]:
+    """ffmpeg-quality-metrics lists the frames once for each metric, numbered from 1."""
+    frames: dict[int, dict[str, Any]] = {}
+    broken = []
+    for metric, rows in log.items():
+        for row in rows if metric != "frames" and holds_records(rows) else ():
+            if not (isinstance(row, dict) and isinstance(row.get("n"), int)):
+                broken.append(str(row))
+                continue
+            frame = frames.setdefault(row["n"], {"frameNum": row["n"] - 1})
+            for key, value in row.items():
+                # libvmaf's psnr_y may come beside ffmpeg's, and `scale_0` alone says nothing.
+                is_unclear = key in frame or key.startswith("scale_")
+                if key != "n":
+                    frame[f"{metric}_{key}" if is_unclear else key] = value
+    return [frames[number] for number in sorted(frames)] + broken
+
+
+def _log_table(name: str, rows: list[tuple[int, Any]]) -> Table:
+    """Columns of numbers; or cells as they are, if any frame is not all numbers."""
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):
+        frames = [row for _, row in rows]
+        keys = frames[0].keys() if frames and isinstance(frames[0], dict) else None
+        if (
+            all(isinstance(row, dict) and row.keys() == keys for row in frames)
+            and keys
+            and rows[-1][0] - rows[0][0] == len(rows) - 1
+        ):
+            columns = {
+                key: pa.array([row[key] for row in frames]).cast(
+                    pa.int64() if key == "frame" else pa.float64()
+                )
+                for key in keys
+            }
+            return columns_table(name, columns, first_line=rows[0][0], is_log=True)
+    return replace(records_table(name, rows), is_log=True)
+
+
+def _file_name(path: object) -> str | None:
+    return PureWindowsPath(path).name if isinstance(path, str) and path else None
+
+
+def _model(path: object) -> str | None:
+    """`model/vmaf_v0.6.1.pkl` is `vmaf_v0.6.1`."""
+    return re.sub(r"\.(pkl|json)$", "", _file_name(path) or "") or None
