@@ -41,6 +41,7 @@ class BuiltIn:
     name_parts: tuple[str, ...] = ()  # headers that together name a clip
     scores: tuple[str, ...] = ()
     spreads: tuple[str, ...] = ()
+    sheet: str | None = None  # of its published workbook
     bare_name: str | None = None  # captures, from a file name, the `src` that all layouts share
     sources: tuple[tuple[str, str], ...] = ()  # a namespace, and a pattern for the id in a name
 
@@ -79,6 +80,7 @@ SCALE_CONVERSIONS = {
         names=("src", "vid"),
         scores=("mosfull",),
         spreads=("stdfull",),
+        sheet="MOS",
         bare_name=r"^(?:.*/)?([A-Za-z]+_\d+P-[0-9a-f]{4})[_.].*$",
     ),
     "waterloo-ivc-4k": BuiltIn(

@@ -47,7 +47,7 @@ def draw_sample(
     source, *others = inputs.require([study.model], "Correct the study's model.")
     if others:
         raise Refusal(f"{study.model} matches several files. Give each model a study of its own.")
-    card = read_card(source, study.features, inputs)
+    card = read_card(source, study.features, inputs, study.standardize)
     model = Model(source, inputs, card.features, study.inputs, study.output)
     tables = inputs.require(study.table, "Correct the study's table.")
     numeric = model.columns if corpus else [*model.columns, study.target]

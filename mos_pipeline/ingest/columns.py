@@ -108,7 +108,9 @@ class Binder:
 
     def open(self, source: Source) -> Table:
         stated = self.entry.sheet, self.entry.encoding, self.entry.delimiter
-        options = Options(self.judge, self._is_headerless, *stated)
+        options = Options(
+            self.judge, self._is_headerless, *stated, self.known.sheet if self.known else None
+        )
         return open_table(source, options)
 
     def recognises(self, table: Table) -> bool:

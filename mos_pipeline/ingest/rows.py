@@ -56,6 +56,7 @@ class Rows:
         cls, file: str, block: Block, fields: dict[str, pa.Array], reason: str, first: int = 0
     ) -> Self:
         """A block's rows, with its unreadable lines already dropped for `reason`."""
+        file = f"{file}, sheet '{block.sheet}'" if block.sheet else file
         rows = cls(pa.repeat(file, len(block.lines)), block.lines, fields)
         rows.ordinals += first
         if block.unreadable:

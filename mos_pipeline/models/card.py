@@ -11,6 +11,7 @@ from mos_pipeline.base.errors import Refusal
 from mos_pipeline.readers import streams
 from mos_pipeline.readers.records.json_document import parsing_json
 from mos_pipeline.store.inputs import Inputs
+from mos_pipeline.store.s3 import AccessDenied
 from mos_pipeline.store.sources import Source
 
 
@@ -26,15 +27,32 @@ class _Keys(BaseModel):
 
 @dataclass(frozen=True)
 class Card:
+    """What is known of a model's features."""
+
     name: str
     features: list[str] | None
     scaling: dict[str, tuple[float, float]]  # mean and deviation by feature
     is_reordered: bool  # the study lists the same features as the JSON, in another order
 
 
-def read_card(model: Source, stated_features: list[str] | None, inputs: Inputs) -> Card:
+def read_card(
+    model: Source,
+    stated_features: list[str] | None,
+    inputs: Inputs,
+    standardize: bool | None = None,
+) -> Card:
+    """The JSON beside the model, if there is one, under what the study states."""
     name = re.sub(r"\.[^./]*$", "", model.name) + ".json"
-    found = inputs.find(name)
+    try:
+        found = inputs.find(name)
+    except AccessDenied as denied:
+        # Without the right to list a bucket, S3 answers so for a key that does not exist.
+        if not stated_features or standardize is not False:
+            raise AccessDenied(
+                f"{denied} If the model has no such JSON, give the study `features` and "
+                "standardize: false."
+            ) from None
+        found = []
     try:
         with parsing_json(name):
             keys = _Keys.model_validate(json.loads(streams.whole_text(found[0])) if found else {})

@@ -23,6 +23,8 @@ _TYPES = {
 
 @dataclass(frozen=True)
 class Feed:
+    """One input of a model, and what it is given."""
+
     name: str
     dtype: Any
     parts: Parts
@@ -80,6 +82,11 @@ def _one_column_each(
 
 def _feed(model: str, node: Any, parts: Parts | None) -> Feed:
     size = width(node)
+    if node.type not in _TYPES:
+        raise Refusal(
+            f"{model}: the input '{node.name}' has the type {node.type}, and only floats, int32 "
+            "and int64 can be fed. Export the model with a float input, and cast inside it."
+        )
     if parts is None:
         raise Refusal(
             f"{model} has another input, '{node.name}', of {size or 'some'} values a row. Give "
@@ -89,9 +96,9 @@ def _feed(model: str, node: Any, parts: Parts | None) -> Feed:
     if size and len(parts) == 1 and not isinstance(parts[0], str):
         parts = [parts[0]] * size
     is_bare_row = len(parts) > 1 and node.shape == [len(parts)]
-    if node.type not in _TYPES or not (is_bare_row or size in (None, len(parts))):
+    if not (is_bare_row or size in (None, len(parts))):
         raise Refusal(
-            f"{model}: the input '{node.name}' is a {node.type} of shape {node.shape}, but the "
+            f"{model}: the input '{node.name}' has shape {node.shape}, but the "
             f"study gives it {len(parts)} numbers a row ({some(parts, 12)}). Correct `features` or "
             "`inputs`."
         )

@@ -1,6 +1,9 @@
 """Loading a model into ONNX Runtime, with the files that hold its weights."""
 
 import posixpath
+import shutil
+import tempfile
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import onnxruntime as ort
@@ -9,24 +12,29 @@ from mos_pipeline.base.errors import Refusal
 from mos_pipeline.store.inputs import Inputs
 from mos_pipeline.store.sources import Source
 
-# ONNX Runtime's errors share no base class.
-RUNTIME_ERRORS = tuple(
-    error
-    for error in vars(ort.capi.onnxruntime_pybind11_state).values()
-    if isinstance(error, type) and issubclass(error, Exception)
-)
-
 
 def load_session(source: Source, inputs: Inputs) -> Any:
-    for weights in inputs.require(_weight_files(source), f"It holds the weights of {source.name}."):
-        weights.local()
+    """The model, ready to run on one thread."""
+    names, path = _weight_files(source), source.local()
+    files = {}
+    for name in names:
+        beside = posixpath.join(posixpath.dirname(source.name), name)
+        found = inputs.require([beside], f"It holds the weights of {source.name}.")
+        files[name] = found[0].local()
+    if files and any(file.is_symlink() for file in (path, *files.values())):
+        # ONNX Runtime follows no link out of the model's folder, as into a cache that DVC keeps.
+        folder = Path(tempfile.mkdtemp(dir=inputs.scratch))
+        for name, file in (files | {path.name: path}).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, folder / name)
+        path = folder / path.name
     ort.disable_telemetry_events()
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1  # chunks run in parallel instead, which is faster
     options.log_severity_level = 4
     try:
-        return ort.InferenceSession(source.local(), options, ["CPUExecutionProvider"])
-    except RUNTIME_ERRORS as error:
+        return ort.InferenceSession(path, options, ["CPUExecutionProvider"])
+    except Exception as error:  # noqa: BLE001 - ONNX Runtime's errors share no other base
         raise Refusal(
             f"{source.name} does not load in ONNX Runtime {ort.__version__}: {error} Check that it "
             "is a whole ONNX file and not a Git LFS pointer, or export it again."
@@ -56,4 +64,10 @@ def _weight_files(source: Source) -> list[str]:
         names = locations(onnx.load_model_from_string(data))
     except DecodeError:
         return []  # ONNX Runtime will say what is wrong
-    return [posixpath.join(posixpath.dirname(source.name), name) for name in sorted(names)]
+    for name in map(PureWindowsPath, names):
+        if name.anchor or ".." in name.parts:
+            raise Refusal(
+                f"{source.name} takes its weights from {name.as_posix()}, outside its folder. "
+                "Export it again with the weights beside it."
+            )
+    return sorted(names)

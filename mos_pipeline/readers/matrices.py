@@ -62,9 +62,9 @@ def open_matlab(source: Source, options: Options) -> Table:
     if not tables or merits.count(max(merits)) > 1:
         shapes = (f"{'.'.join(path)} ({len(m)}x{m.shape[1]})" for path, m in variables.items())
         raise Refusal(
-            f"{source.name} does not hold one table: it has {some(shapes, 12) or 'no plain array'}. "
-            "Save only variables with a row for each clip. A `table` or `string` is readable after "
-            "table2struct or cellstr, or once exported with writetable."
+            f"{source.name} does not hold one table: it has {some(shapes, 12) or 'no array'}. "
+            "Save only variables with a row for each clip. Convert a `table` with table2struct, "
+            "and a `string` with cellstr."
         )
     return columns_table(source.name, tables[merits.index(max(merits))])
 

@@ -1,5 +1,6 @@
 """`s3://` inputs through s3fs, which takes credentials and endpoint from the environment."""
 
+import errno
 import glob
 import re
 import shutil
@@ -9,14 +10,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from mos_pipeline.base.errors import Refusal
+from mos_pipeline.base.errors import Refusal, Trouble
 from mos_pipeline.store.sources import Source
 
 SCHEME = "s3://"
 
 
+class AccessDenied(Trouble):
+    """The object may not be read, or is missing from a bucket that may not be listed."""
+
+
 @dataclass(frozen=True)
 class S3Object:
+    """A source that is downloaded when it is first read."""
+
     name: str
     stamp: str
     downloads: Path
@@ -71,8 +78,16 @@ def _filesystem(url: str) -> Iterator[Any]:
         raise Refusal(f"{url}: install this package with its s3 extra to read from S3.") from None
     try:
         yield s3
-    except (PermissionError, BotoCoreError, ClientError) as error:
-        raise Refusal(
-            f"{url} cannot be read ({type(error).__name__}). Check the credentials, the "
-            "bucket's policy and AWS_ENDPOINT_URL."
+    except (OSError, BotoCoreError, ClientError) as error:
+        reply = getattr(error.__cause__ or error, "response", None) or {}
+        status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise  # of the disk that takes the download
+        raise (AccessDenied if isinstance(error, PermissionError) else Trouble)(
+            f"{url} cannot be read ({f'HTTP {status}' if status else type(error).__name__}). "
+            + (
+                "The server is failing or busy; run again later."
+                if (status or 0) >= 500
+                else "Check the credentials, the region, the bucket's policy and AWS_ENDPOINT_URL."
+            )
         ) from None

@@ -60,7 +60,7 @@ def _choose(name: str, workbook: CalamineWorkbook, options: Options) -> list[str
         ]
 
     def merit(sheet: str) -> tuple[float, bool, bool]:
-        worksheet = workbook.get_sheet_by_name(sheet)
+        worksheet = workbook.get_sheet_by_name(sheet, load_merged_cells=False)
         layout = _layout(worksheet.to_python(skip_empty_area=False, nrows=SAMPLE_ROWS), options)
         return layout.fit, (worksheet.end or [-1])[0] >= layout.header_line, is_visible[sheet]
 

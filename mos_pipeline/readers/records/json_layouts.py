@@ -32,7 +32,8 @@ def records_in(name: str, document: Any, judge: Judge) -> list[Any]:
         for key in nested.keys() - splits:
             if _is_columns(nested[key]):
                 raise Refusal(
-                    f"{name} holds '{key}' beside {some(splits)}. Name it as a split, as in test_{key}, or remove it."
+                    f"{name} holds '{key}' beside {some(splits)}. Name it as a split, as in "
+                    f"test_{key}, or remove it."
                 )
         return [
             {"split": key} | row if isinstance(row, dict) else row
