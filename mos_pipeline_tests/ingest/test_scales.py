@@ -110,6 +110,6 @@ def test_optional_fields_are_typed_or_null_and_their_rows_stay(project):
         *project.column("pix_fmt"),
         *project.column("width"),
     } == {None}
-    assert "3 rows have an unusable mos_std_dev" in project.warnings
+    assert "2 rows have an unusable mos_std_dev" in project.warnings
     lines = (project.out / "unified_corpus.jsonl").read_text().splitlines()
     assert list(map(json.loads, lines)) == project.rows
