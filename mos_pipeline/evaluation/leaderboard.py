@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mos_pipeline.base.errors import Refusal, some
+from mos_pipeline.base.outcome import Records
 from mos_pipeline.base.parallel import ordered_map, with_progress
 from mos_pipeline.base.statistics import Codes, Floats, correlation, ranks
 from mos_pipeline.evaluation.agreement import Agreement, Estimate, Panel
@@ -61,7 +62,9 @@ def evaluate(
     ]
     oriented = {name: -values if name in falling else values for name, values in predictors.items()}
 
-    scores, pairs, warnings = [], [], []
+    scores: Records = []
+    pairs: Records = []
+    warnings = []
     for corpus, rows in with_progress(groups.items(), "corpora judged"):
         if len(rows) < MIN_CLIPS or np.ptp(rated.scores[rows]) == 0:
             warnings.append(

@@ -18,17 +18,8 @@ _FAR_SPREAD = 2.0  # as a ratio, either way
 def sound_experiment(study: Study, sample: Sample) -> tuple[Experiment, Matrix]:
     """The unshuffled run, and the rows as the model was given them."""
     model, card = sample.model, sample.card
-    if study.standardize and not card.scaling:
-        raise Refusal(
-            f"standardize: true needs feature_mean and feature_std in {card.name}. Add them, or "
-            "remove the setting."
-        )
-    rows = _standardized(sample, sample.rows) if study.standardize else sample.rows
-    for name, column in zip(model.columns, rows.T, strict=True):
-        if name in model.whole_columns and (column != np.round(column)).any():
-            raise Refusal(
-                f"{model.name} takes '{name}' as integers, but it has fractions. Round it."
-            )
+    rows = sample.subject.standardized(sample.rows) if study.standardize else sample.rows
+    sample.subject.require_whole_numbers(rows)
     with np.errstate(invalid="ignore", over="ignore"):
         experiment = Experiment(model.predict, rows, sample.target)
         if study.standardize is None and card.scaling:
@@ -44,21 +35,15 @@ def sound_experiment(study: Study, sample: Sample) -> tuple[Experiment, Matrix]:
         cause = f"the PLCC of {model.name} with '{study.target}' is {experiment.plcc:.3f}"
     else:
         return experiment, rows
-    raise Refusal(
-        f"Features cannot be ranked, because {cause}. Check `target`, `standardize` and the order "
-        "of `features`."
-    )
-
-
-def _standardized(sample: Sample, rows: Matrix) -> Matrix:
-    scaling = [sample.card.scaling.get(name, (0, 1)) for name in sample.model.columns]
-    mean, std = np.transpose(scaling)
-    return ((rows - mean) / std).astype(rows.dtype)
+    remedy = "Check `target`, `standardize` and the order of `features`."
+    if sample.subject.target:
+        remedy = "Give the model better features or more clips, or remove the study."
+    raise Refusal(f"Features cannot be ranked, because {cause}. {remedy}")
 
 
 def _refuse_unscaled(sample: Sample, experiment: Experiment) -> None:
     few = slice(CHUNK_ROWS)
-    scaled = sample.model.predict(_standardized(sample, sample.rows[few])).astype(np.float64)
+    scaled = sample.model.predict(sample.subject.standardized(sample.rows[few])).astype(np.float64)
     before, after = (
         rmse(sums(scores, sample.target[few])) for scores in (experiment.prediction[few], scaled)
     )
@@ -71,8 +56,11 @@ def _refuse_unscaled(sample: Sample, experiment: Experiment) -> None:
 
 
 def warnings(study: Study, sample: Sample, experiment: Experiment, rows: Matrix) -> list[str]:
+    """Signs that the model and the data do not belong together, short of a refusal."""
     found, columns = [], sample.model.columns
-    if experiment.rmse > _LARGE_ERROR * sample.target.std():
+    # A built model's error is its own, and no sign of a mismatch.
+    is_own_target = sample.subject.target == study.target
+    if experiment.rmse > _LARGE_ERROR * sample.target.std() and not is_own_target:
         found.append(
             f"The model's error is large: RMSE {experiment.rmse:.1f}, where '{study.target}' has a "
             f"deviation of {sample.target.std():.1f}. PLCC ({experiment.plcc:.3f}) is blind to "

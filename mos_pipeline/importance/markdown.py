@@ -7,6 +7,7 @@ from mos_pipeline.importance.study import Importance
 
 
 def importance_page(name: str, result: Importance) -> str:
+    """The ranking, then the diagnostics, the rows used and the warnings."""
     facts, outcome = result.outcome.facts, result.outcome
     parts = [
         f"# Permutation importance: {markdown_text(name)}\n",
@@ -31,6 +32,8 @@ def importance_page(name: str, result: Importance) -> str:
             f"{outcome.counters['clips_matched']:,} of {outcome.counters['clips_in']:,} clips have "
             f"a score; {facts['join_rule']}.\n"
         )
+    if outcome.rows_used not in ("", *outcome.warnings):
+        parts.append(f"{markdown_text(outcome.rows_used)}\n")
     if outcome.warnings:
         parts += [
             "## Warnings\n",

@@ -25,6 +25,14 @@ class Shuffle:
     expected: Matrix | None = None
 
 
+class UndefinedScore(ArithmeticError):
+    """The model gave NaN or infinity under `shuffle`."""
+
+    def __init__(self, shuffle: Shuffle) -> None:
+        super().__init__(shuffle)
+        self.shuffle = shuffle
+
+
 @dataclass(frozen=True)
 class Effects:
     """What each shuffle did, in a row per shuffle and a column per repeat."""
@@ -53,7 +61,7 @@ class Experiment:
     def effects(
         self, shuffles: Sequence[Shuffle], repeats: int, bootstrap: Bootstrap | None = None
     ) -> Effects:
-        """Raises `FloatingPointError`, with a column, if shuffling it gives a non-finite score."""
+        """Measure each shuffle `repeats` times, or raise `UndefinedScore`."""
 
         def order(repeat: int) -> Codes:
             return np.random.default_rng(_FIRST_SEED + repeat).permutation(len(self._rows))
@@ -77,7 +85,7 @@ class Experiment:
             totals[:, repeat] += part
             paired = paired + by_pair
         for broken in np.flatnonzero(~np.isfinite(totals).all(axis=(1, 2))).tolist():
-            raise FloatingPointError(shuffles[broken].columns[0])
+            raise UndefinedScore(shuffles[broken])
         return Effects(
             # A shuffle that makes the prediction constant leaves no correlation.
             self.plcc - np.nan_to_num(plcc(totals)),

@@ -6,27 +6,39 @@ from dataclasses import dataclass
 import numpy as np
 
 from mos_pipeline.base.errors import Refusal, did_you_mean, some
-from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.base.statistics import Codes, Floats, Matrix
-from mos_pipeline.features.frames import Frames, read_frames
-from mos_pipeline.importance.viewers import UnifiedCorpus, join_viewers
-from mos_pipeline.manifest import Study
-from mos_pipeline.models.card import Card, read_card
+from mos_pipeline.corpus.examples import Clips
+from mos_pipeline.importance.outcome import StudyOutcome
+from mos_pipeline.importance.pool import Pool, joined_pool, table_pool
+from mos_pipeline.importance.subject import Subject, load_subject
+from mos_pipeline.manifest import PEOPLE, Study
+from mos_pipeline.models.card import Card
 from mos_pipeline.models.model import Model
 from mos_pipeline.store.inputs import Inputs
 
-MIN_ROWS = 30
-_NOTABLE_GAPS = 0.05
+ENOUGH_ROWS = 30
+MIN_ROWS_OF_A_SPLIT = 8  # a small corpus has few test clips, and no others may be used
 
 
 @dataclass(frozen=True)
 class Sample:
-    model: Model
-    card: Card
+    """Rows in random order."""
+
+    subject: Subject
     rows: Matrix  # as the table has them, in the order of the model's columns
     target: Floats
     clusters: Codes  # rows of one cluster are not independent of each other
     cluster_name: str
+
+    @property
+    def model(self) -> Model:
+        """The model under study."""
+        return self.subject.model
+
+    @property
+    def card(self) -> Card:
+        """The JSON beside it."""
+        return self.subject.card
 
     def positions(self, key: str, sets: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
         """The columns of each named set of features."""
@@ -41,61 +53,67 @@ class Sample:
 
 
 def draw_sample(
-    study: Study, inputs: Inputs, corpus: UnifiedCorpus | None, outcome: Outcome
+    study: Study,
+    inputs: Inputs,
+    outcome: StudyOutcome,
+    clips: Clips | None = None,
+    built: Subject | None = None,
+    *,
+    for_fitting: bool = False,
 ) -> Sample:
-    """Load the model and table, and sample the usable rows. Counts are added to `outcome`."""
-    source, *others = inputs.require([study.model], "Correct the study's model.")
-    if others:
-        raise Refusal(f"{study.model} matches several files. Give each model a study of its own.")
-    card = read_card(source, study.features, inputs, study.standardize)
-    model = Model(source, inputs, card.features, study.inputs, study.output)
-    tables = inputs.require(study.table, "Correct the study's table.")
-    numeric = model.columns if corpus else [*model.columns, study.target]
-    frames = read_frames(tables, numeric, study, model.dtype)
-    outcome.counters |= {
-        "rows_in": frames.rows_in,
-        "dropped_non_finite": frames.rows_in - len(frames.values),
-    }
-    outcome.tables["columns_taken"] = [
-        {"field": field, "column": column} for field, column in frames.columns_taken.items()
-    ]
-    if gaps := _describe_gaps(frames):
-        outcome.warnings.append(gaps)
-    if corpus and len(frames.values):
-        frames = join_viewers(frames, corpus, inputs.scratch, outcome)
-
-    usable = len(frames.values)
-    size = usable if study.sample == "all" else min(study.sample, usable)
-    if size < MIN_ROWS:
-        unit = "rated clips" if corpus else "rows"
+    """Sample the usable rows, and count them in `outcome`. Rows `for_fitting` are never test."""
+    subject = built or load_subject(study, inputs)
+    if clips is None and (study.target in PEOPLE or study.split or not study.table):
         raise Refusal(
-            f"{some(table.name for table in tables)} gives {size} {unit} to study, and at least "
-            f"{MIN_ROWS} are needed. {gaps or 'Add rows, or raise `sample`.'}"
+            "A study with no `table`, with `split` or with target: mos needs the corpus. Run it "
+            "from a manifest, or give it a table that holds its target."
         )
-    chosen = np.random.default_rng(study.seed).choice(usable, size, replace=False)
+    if clips is None or study.table:
+        pool = table_pool(study, subject, inputs, clips, outcome, for_fitting=for_fitting)
+    else:
+        pool = joined_pool(study, subject, clips, outcome, for_fitting=for_fitting)
+
+    usable = len(pool.values)
+    size = usable if study.sample == "all" else min(study.sample, usable)
+    has_splits = clips is not None and clips.has_splits
+    scope = _scope(study, for_fitting) if has_splits else ""
+    is_limited = has_splits and (study.split or for_fitting)
+    if size < (least := MIN_ROWS_OF_A_SPLIT if is_limited else ENOUGH_ROWS):
+        remedy = "change the shares under `splits`" if is_limited else "raise `sample`"
+        raise Refusal(
+            f"{pool.origin} gives {size} {pool.unit}{scope} to study, and at least {least} are "
+            f"needed. {pool.gaps or f'Add rows, or {remedy}.'}"
+        )
+    if size < ENOUGH_ROWS:
+        outcome.warnings.append(f"With only {size} {pool.unit}, the results are rough.")
     outcome.counters["rows_used"] = size
-    values = frames.values.take(chosen, axis=0)
-    rows = np.ascontiguousarray(values[:, :-1], model.dtype)
-    return Sample(model, card, rows, values[:, -1].astype(np.float64), *_clusters(frames, chosen))
+    if has_splits:
+        outcome.rows_used = f"The study uses {size:,} {pool.unit}{scope}."
+        if study.target in PEOPLE and not is_limited:
+            outcome.rows_used += (
+                f" If {subject.model.name} was trained on any of them, its PLCC is too good; "
+                "set split: test."
+            )
+            outcome.warnings.append(outcome.rows_used)
+        outcome.facts["rows_used"] = outcome.rows_used
+    chosen = np.random.default_rng(study.seed).choice(usable, size, replace=False)
+    values = pool.values.take(chosen, axis=0)
+    rows = np.ascontiguousarray(values[:, :-1], subject.model.dtype)
+    return Sample(subject, rows, values[:, -1].astype(np.float64), *_clusters(pool, chosen))
 
 
-def _describe_gaps(frames: Frames) -> str:
-    """Leaving many rows out can change a ranking, so it is worth a warning."""
-    left_out = frames.rows_in - len(frames.values)
-    if left_out <= _NOTABLE_GAPS * frames.rows_in:
-        return ""
-    columns = some(f"{name} in {rows:,}" for name, rows in frames.gaps.most_common() if rows)
-    cause = f"they have no finite number for {columns}" if columns else "they are unreadable"
-    return f"{left_out:,} of {frames.rows_in:,} rows are left out, because {cause}."
+def _scope(study: Study, for_fitting: bool) -> str:
+    if for_fitting and study.split in (None, "test"):
+        return " outside the test split"
+    return f" of the {study.split} split" if study.split else " of all splits (train, val and test)"
 
 
-def _clusters(frames: Frames, chosen: Codes) -> tuple[Codes, str]:
-    """Each row's content if there are several, else its clip if there are several, else itself."""
+def _clusters(pool: Pool, chosen: Codes) -> tuple[Codes, str]:
+    """The coarsest label of which the rows have several; with none, each row stands alone."""
     clusters, name = np.arange(len(chosen)), "rows"
-    for role in ("clip", "content"):
-        if role in frames.labels:
-            codes = np.asarray(frames.labels[role].indices.take(chosen).fill_null(-1), np.intp)
-            if np.ptp(codes) > 0:
-                clusters = np.where(codes >= 0, codes, codes.max() + 1 + clusters)
-                name = f"{role}s" if codes.min() >= 0 else f"{role}s, or {name} that have none"
+    for role, labels in pool.labels.items():
+        codes = labels[chosen].astype(np.intp)
+        if np.ptp(codes) > 0:
+            clusters = np.where(codes >= 0, codes, codes.max() + 1 + clusters)
+            name = f"{role}s" if codes.min() >= 0 else f"{role}s, or {name} that have none"
     return clusters, name

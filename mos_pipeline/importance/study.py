@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mos_pipeline.base.errors import Refusal
-from mos_pipeline.base.outcome import Outcome
+from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import Bootstrap
+from mos_pipeline.corpus.examples import Clips
 from mos_pipeline.importance import baseline
 from mos_pipeline.importance.dependence import STRONG_CORRELATION, Predictor, correlated_groups
-from mos_pipeline.importance.permutation import Effects, Experiment, Shuffle
+from mos_pipeline.importance.outcome import StudyOutcome
+from mos_pipeline.importance.permutation import Effects, Experiment, Shuffle, UndefinedScore
 from mos_pipeline.importance.sample import Sample, draw_sample
-from mos_pipeline.importance.viewers import UnifiedCorpus
+from mos_pipeline.importance.subject import Subject
 from mos_pipeline.manifest import Study
 from mos_pipeline.store.inputs import Inputs
 
@@ -23,25 +24,31 @@ Columns = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Importance:
+    """A study's tables, ranked by drop."""
+
     features: pd.DataFrame
     groups: pd.DataFrame | None  # None without diagnostics
-    outcome: Outcome
+    outcome: StudyOutcome
 
 
-def run_study(study: Study, inputs: Inputs, corpus: UnifiedCorpus | None = None) -> Importance:
-    outcome = Outcome()
-    sample = draw_sample(study, inputs, corpus, outcome)
+def run_study(
+    study: Study, inputs: Inputs, clips: Clips | None = None, built: Subject | None = None
+) -> Importance:
+    """Rank a model's features. `built` stands in for the file that the study names."""
+    outcome = StudyOutcome()
+    sample = draw_sample(study, inputs, outcome, clips, built)
     try:
         return rank_features(study, sample, outcome)
-    except FloatingPointError as error:
-        feature = sample.model.columns[error.args[0]]
+    except UndefinedScore as error:
+        features = some(sample.model.columns[at] for at in error.shuffle.columns)
         raise Refusal(
-            f"{sample.model.name} returns NaN or infinity when {feature} is shuffled, so its "
+            f"{sample.model.name} returns NaN or infinity when {features} is shuffled, so its "
             "importance is undefined. Make the model safe for such rows."
         ) from None
 
 
-def rank_features(study: Study, sample: Sample, outcome: Outcome) -> Importance:
+def rank_features(study: Study, sample: Sample, outcome: StudyOutcome) -> Importance:
+    """Shuffle each feature and group of a sample. Facts and warnings are added to `outcome`."""
     experiment, rows = baseline.sound_experiment(study, sample)
     outcome.warnings += baseline.warnings(study, sample, experiment, rows)
     outcome.facts |= {"baseline_plcc": experiment.plcc, "baseline_rmse": experiment.rmse}
@@ -52,6 +59,7 @@ def rank_features(study: Study, sample: Sample, outcome: Outcome) -> Importance:
         return Importance(_ranked(_plain_columns(names, experiment, effects)), None, outcome)
 
     groups = _groups(study, sample, outcome)
+    outcome.feature_sets = {name: [names[at] for at in group] for name, group in groups.items()}
     sets = [*singles, *groups.values()]
     bootstrap = Bootstrap(sample.clusters, study.seed)
     effects = experiment.effects([Shuffle(columns) for columns in sets], study.repeats, bootstrap)
@@ -72,7 +80,7 @@ def rank_features(study: Study, sample: Sample, outcome: Outcome) -> Importance:
     return Importance(_ranked(table, end=len(names)), _ranked(table, len(names)), outcome)
 
 
-def _groups(study: Study, sample: Sample, outcome: Outcome) -> Mapping[str, list[int]]:
+def _groups(study: Study, sample: Sample, outcome: StudyOutcome) -> Mapping[str, list[int]]:
     if study.groups:
         return sample.positions("groups", study.groups)
     names = sample.model.columns

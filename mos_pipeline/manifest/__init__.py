@@ -1,12 +1,17 @@
 """`pipeline.yaml`: its strict schema, and reading it with errors that name the line."""
 
 from mos_pipeline.manifest.loading import MANIFEST_NAME, load_manifest
-from mos_pipeline.manifest.schema import Corpus, Manifest, Schedule, Splits, Study, identifier
+from mos_pipeline.manifest.modelling import PEOPLE, Evaluation, ModelFile, Recipe, Study
+from mos_pipeline.manifest.schema import Corpus, Manifest, Schedule, Splits, identifier
 
 __all__ = [
     "MANIFEST_NAME",
+    "PEOPLE",
     "Corpus",
+    "Evaluation",
     "Manifest",
+    "ModelFile",
+    "Recipe",
     "Schedule",
     "Splits",
     "Study",

@@ -1,6 +1,5 @@
 """Every key that the manifest may hold, and the rules between keys."""
 
-import codecs
 import re
 import zoneinfo
 from collections.abc import Iterable
@@ -8,14 +7,22 @@ from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     model_validator,
 )
 
-from mos_pipeline.base.text import normalised
+from mos_pipeline.manifest.modelling import PEOPLE, Evaluation, Export, Recipe, Study
+from mos_pipeline.manifest.values import (
+    Encoding,
+    Keyword,
+    Names,
+    Paths,
+    Section,
+    Text,
+    as_list,
+    distinct,
+)
 
 
 def identifier(name: str) -> str:
@@ -24,30 +31,12 @@ def identifier(name: str) -> str:
     return re.sub(r"\W", "_", plain)
 
 
-def _as_list(value: object) -> object:
-    return value if isinstance(value, list) else [value]
-
-
-def _known_encoding(name: str) -> str:
-    try:
-        "".encode(name)
-        return codecs.lookup(name).name
-    except LookupError:
-        raise ValueError(f"'{name}' is not an encoding; try utf-8 or cp1250") from None
-
-
 def _known_timezone(name: str) -> str:
     try:
         zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         raise ValueError(f"'{name}' is not a time zone; try UTC or Europe/Berlin") from None
     return name
-
-
-def _distinct(names: list[str]) -> list[str]:
-    if len(set(names)) < len(names):
-        raise ValueError("a name is listed twice")
-    return names
 
 
 def _two_clips(names: object) -> object:
@@ -73,18 +62,8 @@ def _require_file_names(section: str, names: Iterable[str]) -> None:
             raise ValueError(f"{section}: '{twin}' and '{name}' would share an asset; rename one")
 
 
-Keyword = BeforeValidator(lambda word: normalised(word) if isinstance(word, str) else word)
-Text = Annotated[str, Field(min_length=1)]
-Paths = Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1)]
-Names = Annotated[list[Text], BeforeValidator(_as_list), AfterValidator(_distinct)]
-Features = Annotated[Names, Field(min_length=1)]
-Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Position = Annotated[int, Field(ge=0)]
 Column = str | Position | None
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
 class StatedScale(Section):
@@ -160,7 +139,7 @@ class Corpus(Section):
     scale: StatedScale | None = None
     columns: Columns = Columns()
     sheet: (
-        Annotated[list[Annotated[str, BeforeValidator(str)]], BeforeValidator(_as_list)] | None
+        Annotated[list[Annotated[str, BeforeValidator(str)]], BeforeValidator(as_list)] | None
     ) = None
     encoding: Encoding | None = None
     delimiter: Literal[",", ";", "\t", "|", " "] | None = None
@@ -191,31 +170,6 @@ class Corpus(Section):
             raise ValueError("anchors apply to paired comparisons; add kind: pairs")
         if self.kind == "pairs" and (self.scale or self.keep):
             raise ValueError("paired comparisons take neither scale nor keep; use anchors")
-        return self
-
-
-class Study(Section):
-    model: Text
-    table: Paths
-    features: Features | None = None
-    inputs: dict[str, Annotated[list[Text | float], BeforeValidator(_as_list)]] = {}
-    output: Text | None = None
-    encoding: Encoding | None = None
-    target: Text = "vmaf"
-    sample: Annotated[int, Field(ge=1)] | Literal["all"] = 5000
-    seed: int = Field(default=20260503, ge=0)
-    repeats: int = Field(default=5, ge=1, le=1000)
-    standardize: bool | None = None
-    diagnostics: bool = True
-    content: Text | None = None
-    clip: Text | None = None
-    groups: dict[str, Features] = {}
-    subsets: dict[str, Features] = {}
-
-    @model_validator(mode="after")
-    def _all_is_reserved(self) -> Self:
-        if "all" in self.subsets:
-            raise ValueError("the subset 'all' is always fitted; give yours another name")
         return self
 
 
@@ -252,22 +206,36 @@ class Schedule(Section):
 
 class Manifest(Section):
     corpora: dict[str, Corpus] = {}
+    models: dict[str, Recipe] = {}
+    evaluations: dict[str, Evaluation] = {}
     studies: dict[str, Study] = {}
+    exports: Annotated[list[Export], BeforeValidator(as_list), AfterValidator(distinct)] = []
     splits: Splits | None = None
     near_duplicates: Annotated[NearDuplicates | None, BeforeValidator(_switch)] = NearDuplicates()
     calibration: Calibration | None = None
     measure: Measure = Measure()
     schedule: Schedule = Schedule()
 
+    @property
+    def has_features(self) -> bool:
+        """Whether any entry joins or measures features."""
+        return any(entry.features or entry.references for entry in self.corpora.values())
+
+    @property
+    def has_training_set(self) -> bool:
+        """Whether anything needs each clip's source."""
+        on_features = any(study.table is None for study in self.studies.values())
+        return bool(self.splits or self.calibration or self.evaluations or on_features)
+
     @model_validator(mode="after")
     def _entries_fit_together(self) -> Self:
         if not self.corpora and not self.studies:
             raise ValueError("there is nothing to build; add an entry under corpora or studies")
-        needs_corpus = any(study.target == "mos" for study in self.studies.values())
+        needs_corpus = self.evaluations or any(s.target in PEOPLE for s in self.studies.values())
         if not self.corpora and (needs_corpus or self.splits or self.calibration):
             raise ValueError(
-                "splits, calibration and target: mos need an entry under corpora; for a table's "
-                "own column of that name, write target: MOS"
+                "splits, calibration, evaluations and target: mos need an entry under corpora; "
+                "for a table's own column of that name, write target: MOS"
             )
         _require_file_names("corpora", self.corpora)
         _require_file_names(
@@ -277,4 +245,29 @@ class Manifest(Section):
         for name in self.studies:
             if re.sub(r"_(groups|subsets)$", "", name) in self.studies.keys() - {name}:
                 raise ValueError(f"studies: '{name}' would overwrite another's table; rename it")
+        return self
+
+    @model_validator(mode="after")
+    def _modelling_has_what_it_needs(self) -> Self:
+        judges: list[Study | Evaluation] = [*self.studies.values(), *self.evaluations.values()]
+        if not self.splits and (self.models or self.exports or any(j.split for j in judges)):
+            raise ValueError(
+                "models, exports and split need test clips to be set aside; add the line "
+                "splits: {val: 0.1, test: 0.1}"
+            )
+        for judge in judges:
+            judge.require_fair_use(self.models)
+        for name, study in self.studies.items():
+            if not (study.table or self.has_features or study.model in self.models):
+                raise ValueError(
+                    f"studies: '{name}' has no rows to study; give it a table, or give an entry "
+                    "under corpora features or references"
+                )
+        _require_file_names("models", self.models)
+        _require_file_names(
+            "evaluations", (name + part for name in self.evaluations for part in ("", "_pairs"))
+        )
+        for name in self.evaluations:
+            if f"{name}_pairs" in self.evaluations:
+                raise ValueError(f"evaluations: '{name}_pairs' would overwrite a table; rename it")
         return self

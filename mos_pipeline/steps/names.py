@@ -34,5 +34,10 @@ def feature_files(entry: str) -> tuple[str, str]:
     return f"features/{entry}.parquet", private_table(step_name("features", entry))
 
 
+def model_file(name: str) -> str:
+    """A built model's ONNX file."""
+    return f"models/{name}.onnx"
+
+
 DECISIONS = private_table("decisions")
 ASSIGNMENTS = private_table("assignments")

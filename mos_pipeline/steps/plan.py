@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from mos_pipeline.manifest import Manifest
 from mos_pipeline.steps import names
+from mos_pipeline.steps.modelling.plan import modelling_steps
 from mos_pipeline.steps.names import step_name
 from mos_pipeline.store.step import Check, Step
 
@@ -23,7 +24,7 @@ def plan(manifest: Manifest) -> dict[str, Step]:
         *entries,
         *_corpus(shards),
         *_training_set(manifest, shards),
-        *_studies(manifest),
+        *modelling_steps(manifest, shards),
     ]
     report = Step(
         names.REPORT,
@@ -76,7 +77,7 @@ def _corpus(shards: tuple[str, ...]) -> Iterator[Step]:
 
 
 def _training_set(manifest: Manifest, shards: tuple[str, ...]) -> Iterator[Step]:
-    if not (manifest.splits or manifest.calibration):
+    if not manifest.has_training_set:
         return
     yield Step(
         names.SPLITS,
@@ -106,29 +107,3 @@ def _training_set(manifest: Manifest, shards: tuple[str, ...]) -> Iterator[Step]
         deps=(names.UNIFIED, names.SPLITS, *([names.CALIBRATION] if manifest.calibration else [])),
         check=Check("no_source_is_in_two_splits", "Proved by reading the written file back."),
     )
-
-
-def _studies(manifest: Manifest) -> Iterator[Step]:
-    for name, study in manifest.studies.items():
-        deps = (names.UNIFIED,) if study.target == "mos" else ()
-        yield Step(
-            step_name("importance", name),
-            "importance",
-            f"How much the model of {name} relies on each feature, by shuffling it.",
-            f"{_HERE}.importance",
-            {"name": name, "study": study.model_copy(update={"subsets": {}})},
-            deps=deps,
-            check=Check("baseline_is_sound", "The model loads, and predicts its target."),
-            kinds=("onnx", "csv"),
-        )
-        if study.subsets:
-            yield Step(
-                step_name("subsets", name),
-                "importance",
-                f"What a small refitted model loses with each feature subset of {name}.",
-                f"{_HERE}.subsets",
-                {"name": name, "study": study.model_copy(update={"groups": {}, "repeats": 1})},
-                deps=deps,
-                check=Check("subsets_can_be_fitted", "The subsets name features with enough rows."),
-                kinds=("scikitlearn", "csv"),
-            )

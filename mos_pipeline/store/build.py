@@ -91,7 +91,8 @@ def _attempt(step: Step, folders: Folders, outputs: Outputs, force: bool) -> tup
     upstream, borrowed = _upstream(step, outputs)
     versions = {name: receipt.version for name, receipt in upstream.items()}
     shown = [receipt.built_at for receipt in upstream.values() if step.presents]
-    recipe = fingerprint(step.code_version, to_jsonable_python(step.settings), versions, shown)
+    settings = to_jsonable_python([step.settings, step.is_placed and folders.data])
+    recipe = fingerprint(step.code_version, settings, versions, shown)
     with outputs.staging(step.name) as scratch:
 
         def inputs() -> Inputs:

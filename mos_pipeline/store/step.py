@@ -41,6 +41,7 @@ class Step:
     check: Check | None = None
     kinds: tuple[str, ...] = ("parquet",)  # shown on the asset
     presents: bool = False  # it shows upstream outcomes whole, and is rebuilt whenever any is
+    is_placed: bool = False  # it writes absolute paths, and is rebuilt when the data folder moves
 
     @property
     def code_version(self) -> str:

@@ -39,7 +39,7 @@ class Regressor:
 
 
 def fit_regressor(rows: Matrix, target: Floats, sources: Codes) -> Regressor:
-    """Fit float32 rows from two or more sources, tuning on held-out sources."""
+    """Fit float32 rows, tuning on held-out sources; with a single source, on held-out rows."""
     with threadpool_limits(1):  # more threads would sum in another order, and change the digits
         return _fit(rows, target, sources)
 
@@ -68,6 +68,7 @@ def held_out(
 
 
 def _fit(rows: Matrix, target: Floats, sources: Codes) -> Regressor:
+    sources = sources if np.ptp(sources) else np.arange(len(rows))
     preparation = Preparation.fit(rows)
     mean, std = float(target.mean()), float(target.std()) or 1.0
     enough = np.clip(_NETWORK_ROWS_PER_FEATURE * rows.shape[1], MAX_CENTRES, _MAX_KERNEL_ROWS)

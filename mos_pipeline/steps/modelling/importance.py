@@ -2,19 +2,19 @@
 
 import pandas as pd
 
-from mos_pipeline.base.outcome import Outcome, Records
+from mos_pipeline.base.outcome import Records
 from mos_pipeline.importance.markdown import importance_page
+from mos_pipeline.importance.outcome import StudyOutcome
 from mos_pipeline.importance.study import run_study
-from mos_pipeline.importance.viewers import UnifiedCorpus
 from mos_pipeline.manifest import Study
-from mos_pipeline.steps.names import DECISIONS, UNIFIED, UNIFIED_PARQUET
+from mos_pipeline.steps.modelling.upstream import upstream_of_study
 from mos_pipeline.store.formats import describe_frame, write_csv
 from mos_pipeline.store.step import Work
 
 
-def compute(work: Work, name: str, study: Study) -> Outcome:
+def compute(work: Work, name: str, study: Study, is_built: bool) -> StudyOutcome:
     """Run the study, and write its tables and page."""
-    result = run_study(study, work.inputs, upstream_corpus(work))
+    result = run_study(study, work.inputs, *upstream_of_study(work, study, is_built))
     outcome = result.outcome
     write_csv(work.stage(f"importance/{name}.csv"), result.features)
     work.stage(f"importance/{name}.md").write_text(importance_page(name, result), encoding="utf-8")
@@ -22,16 +22,10 @@ def compute(work: Work, name: str, study: Study) -> Outcome:
     if result.groups is not None:
         write_csv(work.stage(f"importance/{name}_groups.csv"), result.groups)
         outcome.tables["groups"] = _shown(result.groups)
-    if "unmatched" in outcome.tables:
-        unmatched = pd.DataFrame(outcome.tables.pop("unmatched"), columns=["clip"])
+    if outcome.unmatched is not None:
+        unmatched = pd.DataFrame({"clip": outcome.unmatched})
         write_csv(work.stage(f"importance/unmatched/{name}.csv"), unmatched)
     return describe_frame(result.features, outcome)
-
-
-def upstream_corpus(work: Work) -> UnifiedCorpus | None:
-    """The scores that a study of `target: mos` is judged against."""
-    files = map(work.published, (UNIFIED_PARQUET, DECISIONS))
-    return UnifiedCorpus(*files) if UNIFIED in work.upstream else None
 
 
 def _shown(table: pd.DataFrame) -> Records:

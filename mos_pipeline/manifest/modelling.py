@@ -1,0 +1,105 @@
+"""The sections that fit, judge and export: `models`, `evaluations`, `studies` and `exports`."""
+
+from collections.abc import Collection
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from mos_pipeline.manifest.values import Encoding, Features, Keyword, Paths, Section, Text, as_list
+
+PEOPLE = ("mos", "mos_calibrated")  # the targets that mean the corpus's own scores
+
+Export = Annotated[Literal["huggingface", "dover"], Keyword]
+Split = Annotated[Literal["train", "val", "test"], Keyword]
+
+
+class Recipe(Section):
+    """A model to fit."""
+
+    features: Features | None = None  # unset means every joined feature
+    target: Text = "mos"
+
+
+class ModelFile(Section):
+    """An ONNX file, and how to feed it."""
+
+    model: Text
+    features: Features | None = None
+    inputs: dict[str, Annotated[list[Text | float], BeforeValidator(as_list)]] = {}
+    output: Text | None = None
+    standardize: bool | None = None
+
+    def require_no_feeding(self) -> None:
+        """A built model knows its own inputs."""
+        if self.features or self.inputs or self.output or self.standardize:
+            raise ValueError(
+                f"'{self.model}' is built under models, which settles how it is fed; remove "
+                "features, inputs, output and standardize where it is used"
+            )
+
+
+class Evaluation(Section):
+    """Predictors to compare with people's scores."""
+
+    predictors: Annotated[list[Text | ModelFile], BeforeValidator(as_list), Field(min_length=1)]
+    mapping: Annotated[Literal["cubic", "logistic", "linear"], Keyword] = "cubic"
+    target: Literal["mos", "mos_calibrated"] = "mos"
+    split: Split | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """What each predictor is called in the results."""
+        return [each if isinstance(each, str) else each.model for each in self.predictors]
+
+    def require_fair_use(self, built: Collection[str]) -> None:
+        """Built models are judged as they were built, and on test rows."""
+        for name, predictor in zip(self.names, self.predictors, strict=True):
+            if name in built:
+                _require_test_rows(name, self.split)
+                if isinstance(predictor, ModelFile):
+                    predictor.require_no_feeding()
+
+    @model_validator(mode="after")
+    def _each_once(self) -> Self:
+        if len(set(self.names)) < len(self.names):
+            raise ValueError("a predictor is listed twice")
+        return self
+
+
+class Study(ModelFile):
+    """The importance of a model's features. `model` may also be a name under `models`."""
+
+    table: Paths | None = None  # unset means the joined features
+    encoding: Encoding | None = None
+    target: Text = "vmaf"  # of a built model, unset means its own
+    split: Split | None = None
+    sample: Annotated[int, Field(ge=1)] | Literal["all"] = 5000
+    seed: int = Field(default=20260503, ge=0)
+    repeats: int = Field(default=5, ge=1, le=1000)
+    diagnostics: bool = True
+    content: Text | None = None
+    clip: Text | None = None
+    groups: dict[str, Features] = {}
+    subsets: dict[str, Features] = {}
+
+    def require_fair_use(self, built: Collection[str]) -> None:
+        """A built model is studied as it was built, and on test rows."""
+        if self.model in built:
+            _require_test_rows(self.model, self.split)
+            self.require_no_feeding()
+
+    @model_validator(mode="after")
+    def _keys_fit_together(self) -> Self:
+        if "all" in self.subsets:
+            raise ValueError("the subset 'all' is always fitted; give yours another name")
+        if not self.table and (self.content or self.clip or self.encoding):
+            raise ValueError("content, clip and encoding describe a table; add one or remove them")
+        return self
+
+
+def _require_test_rows(model: str, split: str | None) -> None:
+    if split not in (None, "test"):
+        raise ValueError(
+            f"'{model}' is fitted on the {split} rows, so only test rows can judge it; remove "
+            f"split: {split}"
+        )

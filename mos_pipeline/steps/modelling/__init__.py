@@ -1,0 +1,1 @@
+"""The steps that follow the training set: models, evaluations, studies and exports."""

@@ -1,0 +1,62 @@
+"""Which features a model is given, so that its target is never among them."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from mos_pipeline.base.errors import Refusal, some
+from mos_pipeline.base.statistics import correlation
+from mos_pipeline.catalog.feature_names import plain_name
+from mos_pipeline.corpus.examples import Clips, Examples
+from mos_pipeline.evaluation.leaderboard import by_corpus
+from mos_pipeline.manifest import PEOPLE, Recipe
+
+# Words in the name of a column that people's votes went into.
+_VOTE_WORDS = r"d?mos(full|chunk)?|sos|opinion|ratings?|votes?|label|^(score|std|sd|ci)$"
+_COPY = 0.9999  # a correlation that only a rescaled or rounded copy of the target reaches
+_ROWS_TO_TELL = 10
+
+
+def candidate_features(recipe: Recipe, clips: Clips) -> tuple[list[str], list[str]]:
+    """The features to try, and those that are passed over for being named like the target."""
+    target = clips.resolve(recipe.target)
+    if recipe.features:
+        features = [clips.resolve(name) for name in recipe.features]
+        same = ("mos_native", *PEOPLE) if target in PEOPLE else (target,)
+        if leaks := [name for name in features if name in same]:
+            raise Refusal(f"{some(leaks)} is the model's target. Remove it from `features`.")
+        return list(dict.fromkeys(features)), []
+    words = _VOTE_WORDS if target in PEOPLE else f"{_VOTE_WORDS}|{re.escape(plain_name(target))}"
+    alike = [
+        name
+        for name in clips.features
+        if name == target or re.search(rf"(?<![a-z])({words})(?![a-z])", _spaced(name))
+    ]
+    return [name for name in clips.features if name not in alike], alike
+
+
+def flaws(features: Sequence[str], training: Examples, clips: Clips) -> dict[str, str]:
+    """The features that are "empty" or "constant" in training, or a "copy" of the target."""
+    groups = by_corpus(clips.corpora[training.clip]).values()
+    found = {}
+    for name, column in zip(features, training.rows.T, strict=True):
+        known = ~np.isnan(column)
+        parts = (rows[known[rows]] for rows in groups)
+        if not known.any():
+            found[name] = "empty"
+        elif np.ptp(column[known]) == 0:
+            found[name] = "constant"
+        elif any(
+            abs(correlation(column[at].astype(np.float64), training.target[at])) > _COPY
+            for at in parts
+            if len(at) >= _ROWS_TO_TELL
+        ):
+            found[name] = "copy"
+    return found
+
+
+def _spaced(name: str) -> str:
+    """A name in lower case with its words apart, less the `VMAF_feature_` that libvmaf prefixes."""
+    bare = re.sub(r"(?i)^vmaf_(\w+_)?feature_", "", name)
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare).lower()

@@ -1,0 +1,74 @@
+"""`evaluations:` from the manifest to the published tables."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from scipy import stats
+
+from mos_pipeline_tests.importance.graphs import linear
+from mos_pipeline_tests.training.labs import FEATURES, lab, labs
+
+
+def evaluated(project, predictors, table=None, sections=None, **settings):
+    tables = None if table is None else {"lab": table}
+    entry = {"e": {"predictors": predictors, **settings}}
+    return labs(project, tables, evaluations=entry, **(sections or {}))
+
+
+def test_predictors_are_judged_on_the_clips_that_all_of_them_cover(project):
+    table = lab().assign(mos_std_dev=4, n_ratings=16)
+    table.loc[:4, "motion2"] = np.nan
+    evaluated(project, FEATURES, table, {"splits": None}, mapping="linear").run()
+    scores, both = project.csv("evaluation/e"), table.dropna()
+    assert list(scores["corpus"] + " " + scores["predictor"]) == [
+        f"{corpus} {name}" for corpus in ("lab", "all") for name in FEATURES
+    ]
+    errors = np.polyval(np.polyfit(both["adm2"], both["mos"], 1), both["adm2"]) - both["mos"]
+    row = scores.iloc[0]
+    assert (row["n"], row["sources"]) == (43, 11)
+    assert row["srocc"] == pytest.approx(stats.spearmanr(both["adm2"], both["mos"])[0])
+    assert row["outlier_ratio"] == pytest.approx(np.mean(abs(errors) > stats.t.ppf(0.975, 15)))
+    outcome = project.outcome("evaluation_e")
+    assert "43 of the 48 clips, since there is no number from motion2 for 5" in outcome.rows_used
+    assert outcome.verdict.endswith("it is ahead of motion2.")
+    assert len(outcome.scatter["mapped"]["adm2"]) == 43
+
+
+@pytest.mark.parametrize(
+    ("predictors", "settings", "clips"),
+    [
+        (["adm2"], {}, 48),
+        (["adm2"], {"split": "train", "target": "mos_calibrated"}, 36),
+        (["adm2", "m"], {}, 12),
+    ],
+)
+def test_a_split_or_a_built_model_chooses_the_rows(project, predictors, settings, clips):
+    models = {"models": {"m": {"features": FEATURES}}} if "m" in predictors else {}
+    evaluated(project, predictors, sections=models, **settings).run()
+    assert set(project.csv("evaluation/e")["n"]) == {clips}
+
+
+def test_a_file_is_run_on_the_features_and_refused_while_its_scaling_is_in_doubt(project):
+    onnx.save(linear([3, 1]), project.data / "theirs.onnx")
+    scaling = {"feature_mean": [0, 0], "feature_std": [1, 20]}
+    project.write("theirs.json", json.dumps({"features": FEATURES} | scaling))
+    table = lab().eval("motion2 = motion2 * 20")
+    assert "standardize: true" in evaluated(project, ["theirs.onnx"], table).refusal()
+    evaluated(project, [{"model": "theirs.onnx", "standardize": True}], table).run()
+    expected = stats.spearmanr(lab()[FEATURES] @ [3, 1], table["mos"])[0]
+    assert project.csv("evaluation/e")["srocc"][0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("predictors", "settings", "words"),
+    [
+        (["adm3"], {}, "Did you mean 'adm2'?"),
+        (["adm2", "content"], {}, "no number from content for 48"),
+        (["adm2"], {"split": "val"}, "raise the val share"),
+        (["adm2", "adm2"], {}, "listed twice"),
+    ],
+)
+def test_what_cannot_be_judged_is_refused(project, predictors, settings, words):
+    assert words in evaluated(project, predictors, **settings).refusal()
