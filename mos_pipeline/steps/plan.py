@@ -53,6 +53,25 @@ def _entries(manifest: Manifest) -> Iterator[Step]:
                 "The files can be read, no column is in doubt, and the scores fit their scale.",
             ),
         )
+        if entry.references or entry.features:
+            how = [("measured with libvmaf", entry.references), ("joined", entry.features)]
+            yield Step(
+                step_name("features", name),
+                "features",
+                f"The features of {name}'s clips, {' and '.join(way for way, on in how if on)}.",
+                f"{_HERE}.features",
+                {
+                    "name": name,
+                    "entry": entry,
+                    "model": manifest.measure.model if entry.references else None,
+                    "fingerprints": bool(entry.references and manifest.splits),
+                },
+                deps=(step_name("shard", name),),
+                check=Check(
+                    "clips_have_features", "Features match clips, and most videos can be measured."
+                ),
+                spreads=bool(entry.references),
+            )
 
 
 def _corpus(shards: tuple[str, ...]) -> Iterator[Step]:

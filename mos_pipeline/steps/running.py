@@ -8,7 +8,7 @@ from mos_pipeline.base.parallel import log
 from mos_pipeline.manifest import load_manifest
 from mos_pipeline.steps.names import REPORT, UNIFIED
 from mos_pipeline.steps.plan import plan
-from mos_pipeline.store.build import Built, Folders, build
+from mos_pipeline.store.build import Built, Folders, build, side_work
 from mos_pipeline.store.outputs import Outputs
 
 
@@ -22,9 +22,7 @@ class Run:
 
     def build(self, name: str, *, force: bool = False) -> Built:
         """Bring a step up to date, after all that it depends on: nothing stale is ever used."""
-        for dep in self.steps[name].deps:
-            if dep not in self.built and not self.build(dep).reused:
-                log.info("%s was out of date, so it was built before %s", dep, name)
+        self._build_deps(name)
         self.built[name] = build(self.steps[name], self.folders, force=force)
         # Only now do the published files no longer hold anything of an entry that was removed.
         if name in (UNIFIED, REPORT):
@@ -33,6 +31,22 @@ class Run:
             if name == REPORT:
                 outputs.cache.prune()
         return self.built[name]
+
+    def parts(self, name: str) -> list[list[int]]:
+        """The long work that a step which `spreads` has yet to do, in parts for `prepare`."""
+        self._build_deps(name)
+        with side_work(self.steps[name], self.folders, "parts") as work:
+            return work.step.call("parts", work)
+
+    def prepare(self, name: str, part: list[int]) -> None:
+        """Do one part, on any machine, and leave its results in the cache for `build`."""
+        with side_work(self.steps[name], self.folders, str(part[0])) as work:
+            work.step.call("prepare", work, part)
+
+    def _build_deps(self, name: str) -> None:
+        for dep in self.steps[name].deps:
+            if dep not in self.built and not self.build(dep).reused:
+                log.info("%s was out of date, so it was built before %s", dep, name)
 
     def build_all(self, *, force: bool = False) -> Iterator[tuple[str, Built | Refusal]]:
         """Yield each step as it finishes. A refusal stops only the steps that depend on it."""

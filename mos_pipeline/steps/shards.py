@@ -1,6 +1,7 @@
 """The shards, as the steps that follow them see them."""
 
 from mos_pipeline.corpus.dedup import Shard
+from mos_pipeline.features.outcome import FeaturesOutcome
 from mos_pipeline.ingest.outcome import ShardOutcome
 from mos_pipeline.steps import names
 from mos_pipeline.store.step import Work
@@ -11,7 +12,12 @@ def upstream_shards(work: Work) -> list[Shard]:
 
     def shard(outcome: ShardOutcome) -> Shard:
         rows, drops = map(work.published, names.shard_files(outcome.name))
-        return Shard(outcome.name, rows, drops, outcome)
+        if (step := names.step_name("features", outcome.name)) not in work.upstream:
+            return Shard(outcome.name, rows, drops, outcome)
+        frames, means = map(work.published, names.feature_files(outcome.name))
+        features = work.outcome(step, FeaturesOutcome)
+        outcome.counters |= features.counters
+        return Shard(outcome.name, rows, drops, outcome, frames, means, features.vmaf_model)
 
     steps = (step for step in work.upstream if step.startswith("shard_"))
     return [shard(work.outcome(step, ShardOutcome)) for step in steps]

@@ -2,7 +2,10 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -87,6 +90,20 @@ def build(step: Step, folders: Folders, *, force: bool = False) -> Built:
     raise Trouble(f"{changing} keeps changing while it is read. Run again once it is complete.")
 
 
+@contextmanager
+def side_work(step: Step, folders: Folders, name: str) -> Iterator[Work]:
+    """Work that only fills the cache for a step. Under different names, many can run at once."""
+    outputs, name = Outputs(folders.out), f"{step.name}.{name}"
+    upstream, _ = _upstream(step, outputs)
+    with outputs.locked(name), outputs.staging(name) as scratch:
+        yield Work(step, _inputs(folders, outputs, scratch), upstream, outputs)
+
+
+def _inputs(folders: Folders, outputs: Outputs, scratch: Path) -> Inputs:
+    cache = Cache(outputs.cache.folder)  # of its own, to tell which items this step uses
+    return Inputs(folders.data, scratch=scratch, cache=cache, skip=folders.out)
+
+
 def _attempt(step: Step, folders: Folders, outputs: Outputs, force: bool) -> tuple[Receipt, bool]:
     upstream, borrowed = _upstream(step, outputs)
     versions = {name: receipt.version for name, receipt in upstream.items()}
@@ -94,18 +111,14 @@ def _attempt(step: Step, folders: Folders, outputs: Outputs, force: bool) -> tup
     settings = to_jsonable_python([step.settings, step.is_placed and folders.data])
     recipe = fingerprint(step.code_version, settings, versions, shown)
     with outputs.staging(step.name) as scratch:
-
-        def inputs() -> Inputs:
-            cache = Cache(outputs.cache.folder)
-            return Inputs(folders.data, scratch=scratch, cache=cache, skip=folders.out)
-
+        inputs = partial(_inputs, folders, outputs, scratch)
         last = None if force else outputs.receipt(step.name)
         if last and last.recipe == recipe and _still_holds(last, inputs(), outputs):
             return last, True
 
         work = Work(step, inputs(), upstream, outputs)
         receipt = _computed(work, borrowed)
-        receipt.recipe, receipt.upstream = recipe, versions
+        receipt.recipe, receipt.upstream = "" if work.is_provisional else recipe, versions
         outputs.cache.claim(step.name, work.inputs.cache.used)
         outputs.commit(step.name, receipt, work.inputs.addresses())
     return receipt, False
@@ -115,11 +128,11 @@ def _computed(work: Work, borrowed: list[LocalFile]) -> Receipt:
     """Run the step, and make sure that nothing it read changed meanwhile."""
     try:
         # As it will be read back, so that a fresh and a reused build look alike.
-        outcome = Outcome.model_validate_json(work.step.compute(work).model_dump_json())
+        outcome = Outcome.model_validate_json(work.step.call("compute", work).model_dump_json())
         reads = work.inputs.reads()
     finally:
         # Checked after an error too, since half a file explains any error.
-        replaced = (file.name for file in borrowed if not _is_unchanged(file))
+        replaced = (file.name for file in borrowed if not file.is_unchanged())
         if changed := work.inputs.disturbed() or next(replaced, None):
             raise _Disturbed(changed)
     digests = dict(zip(work.staged, ordered_map(work.digest, work.staged), strict=True))
@@ -157,7 +170,3 @@ def _still_holds(receipt: Receipt, inputs: Inputs, outputs: Outputs) -> bool:
     except FileNotFoundError:
         return False
     return same_inputs and outputs.all_intact(receipt)
-
-
-def _is_unchanged(file: LocalFile) -> bool:
-    return file.local().exists() and LocalFile.at(file.local()) == file

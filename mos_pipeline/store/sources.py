@@ -39,6 +39,10 @@ class LocalFile:
         stamp = f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{status.st_ino}"
         return cls(name or path.name, str(path.absolute()), stamp)
 
+    def is_unchanged(self) -> bool:
+        """Whether the file is still as it was found."""
+        return self.local().exists() and LocalFile.at(self.local()).stamp == self.stamp
+
     def open(self) -> IO[bytes]:
         return self.local().open("rb")
 

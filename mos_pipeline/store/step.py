@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mos_pipeline.base.outcome import Outcome, Typed
+from mos_pipeline.base.outcome import Typed
 from mos_pipeline.store.digests import digest_of
 from mos_pipeline.store.inputs import Inputs
 from mos_pipeline.store.outputs import Outputs
@@ -42,15 +42,16 @@ class Step:
     kinds: tuple[str, ...] = ("parquet",)  # shown on the asset
     presents: bool = False  # it shows upstream outcomes whole, and is rebuilt whenever any is
     is_placed: bool = False  # it writes absolute paths, and is rebuilt when the data folder moves
+    spreads: bool = False  # its module also has `parts` and `prepare`, for other machines to share
 
     @property
     def code_version(self) -> str:
         """A digest of the code and libraries that the step uses."""
         return code_version(self.module)
 
-    def compute(self, work: "Work") -> Outcome:
-        """Load the step's module and run it."""
-        return import_module(self.module).compute(work, **self.settings)
+    def call(self, function: str, work: "Work", *arguments: object) -> Any:
+        """Load the step's module, and call one of its functions with the settings."""
+        return getattr(import_module(self.module), function)(work, *arguments, **self.settings)
 
 
 @dataclass
@@ -63,6 +64,7 @@ class Work:
     _outputs: Outputs
     staged: list[str] = field(default_factory=list)
     history: set[str] = field(default_factory=set)
+    is_provisional: bool = False  # something failed that may not next time, so do not reuse this
     _digests: dict[str, str] = field(default_factory=dict)
 
     @property

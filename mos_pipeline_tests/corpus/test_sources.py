@@ -31,7 +31,13 @@ def test_two_entries_of_the_same_forty_scenes_share_their_splits(tmp_path, case)
 
 def test_a_dropped_test_row_makes_its_source_test(tmp_path):
     rows = Project(tmp_path, CASES / "official-row-dropped").run().table("training_set")
-    assert [row["src"] for row in rows if row["split"] == "test"] == "park_b c0 c1 c2 c3".split()
+    assert [row["src"] for row in rows if row["split"] == "test"] == [
+        "park_b",
+        "c0",
+        "c1",
+        "c2",
+        "c3",
+    ]
 
 
 def test_a_dropped_test_row_is_known_by_its_name_and_hash_too(project):

@@ -1,0 +1,133 @@
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mos_pipeline.features import spool
+from mos_pipeline_tests.project import ONE_TO_FIVE
+
+LABELS = "clip,mos\npark.mp4,4\nbad.mp4,9\nsea.mp4,2\n"
+VMAF = [63.28, 85.786, 64.119, 74.849]
+LOGS = {
+    "libvmaf": {"frames": [{"frameNum": n, "metrics": {"vmaf": v}} for n, v in enumerate(VMAF)]},
+    "run_vmaf": {
+        "executorId": "VMAF_synthetic",
+        "frames": [{"frameNum": n, "VMAF_score": v} for n, v in enumerate(VMAF)],
+    },
+    "ffmpeg-quality-metrics": {
+        "vmaf": [{"vmaf": v, "n": n} for n, v in enumerate(VMAF, 1)],
+        "input_file_dist": "/tmp/park.mp4",
+    },
+}
+
+
+def joined(project, files, labels=LABELS, name="lab", **settings):
+    settings = {"features": [project.write(*file) for file in files.items()]} | settings
+    return project.corpus("a.csv", labels, name, scale=ONE_TO_FIVE, **settings)
+
+
+def log(*scores, **top):
+    frames = [{"frameNum": n, "metrics": {"vmaf": score}} for n, score in enumerate(scores)]
+    return json.dumps({**top, "frames": frames})
+
+
+def matrix(rows):
+    np.save(content := io.BytesIO(), np.array(rows, float))
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("tool", LOGS)
+def test_a_clips_vmaf_is_the_mean_of_its_logs_frames_and_a_clip_with_none_is_listed(project, tool):
+    joined(project, {"park.json": json.dumps(LOGS[tool])}).run()
+    assert project.table("features/lab") == [
+        {"src": "park.mp4", "frame": frame, "vmaf": score} for frame, score in enumerate(VMAF)
+    ]
+    assert project.column("vmaf") == [pytest.approx(72.0085), None]
+    assert list(project.csv("unmeasured/lab")["src"]) == ["sea.mp4"]
+    assert project.summary["corpora"]["lab"]["clips_unmeasured"] == 1
+
+
+def test_logs_of_several_tools_and_a_table_stand_side_by_side(project):
+    stats = "n:1 mse_avg:2 psnr_y:30\nn:2 mse_avg:1 psnr_y:34\n"
+    table = "Video Name;MOS;bitrate;codec\nsea;2;800;h264\npark;4;1500,5;av1\n"
+    joined(project, {"park.json": log(60, 70), "park_psnr.log": stats, "t.csv": table}).run()
+    rows = [
+        [row[key] for key in ("src", "frame", "vmaf", "psnr_y", "bitrate")]
+        for row in project.table("features/lab")
+    ]
+    assert rows == [
+        ["park.mp4", None, None, None, 1500.5],
+        ["park.mp4", 0, 60, 30, None],
+        ["park.mp4", 1, 70, 34, None],
+        ["sea.mp4", None, None, None, 800],
+    ]
+    assert project.outcome("features_lab").features == ["vmaf", "mse_avg", "psnr_y", "bitrate"]
+
+
+def test_a_matrix_goes_by_position_with_dropped_rows_counted(project):
+    joined(project, {"f.npy": matrix([[1, 2], [3, 4], [5, np.nan]])}).run()
+    assert project.table("features/lab") == [
+        {"src": "park.mp4", "frame": None, "f0": 1, "f1": 2},
+        {"src": "sea.mp4", "frame": None, "f0": 5, "f1": None},
+    ]
+    assert (
+        "has 2 rows and no names" in joined(project, {"f.npy": matrix([[1, 2], [5, 6]])}).refusal()
+    )
+
+
+def test_logs_named_as_konvids_videos_match_its_ids(project):
+    files = {"logs/123_original_centercrop_8s.mp4.json": log(50)}
+    joined(project, files, "flickr_id,mos\n123,3\n", "konvid-1k", features="logs/*").run()
+    assert project.column("vmaf") == [50]
+
+
+def test_one_name_under_two_contents_gets_each_its_own_log(project):
+    labels = "content,clip,mos\npark,crf20.mp4,4\nsea,crf20.mp4,2\n"
+    files = {"logs/sea/crf20.json": log(20), "logs/park/crf20.json": log(90)}
+    assert joined(project, files, labels, features="logs/**/*.json").run().column("vmaf") == [
+        90,
+        20,
+    ]
+
+
+def test_the_labels_own_vmaf_is_kept(project):
+    labels = "clip,mos,vmaf\npark.mp4,4,88\nsea.mp4,2,\n"
+    joined(project, {"t.csv": "clip,vmaf\npark,1\nsea,40\n"}, labels).run()
+    assert project.column("vmaf") == [88, 40]
+
+
+def test_a_broken_log_costs_only_its_clip(project):
+    files = {"logs/park.json": log(60), "logs/sea.json": log(60, 70)[:-9]}
+    assert joined(project, files, features="logs/*").run().column("vmaf") == [60, None]
+    assert "cut short" in project.csv("unmeasured/lab")["cause"][0]
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"other.json": log(1)}, "match no clip, or several: other.json"),
+        ({"park.json": log(1), "t.csv": "clip,frame,vmaf\npark,0,2"}, "two different values"),
+        ({"t.csv": "clip,f\npark,1\npark,2\nsea,1\nx,1"}, "two different values of f"),
+        ({"t.csv": "clip,integer_adm2,float_adm2\npark,1,2"}, "could each be 'adm2'"),
+        ({"t.csv": "clip,mos,note\npark,1,x"}, "no column of numbers"),
+        ({"t.csv": "clip,vmaf,vmaf_model\npark,1,a\nsea,2,b"}, "several models"),
+    ],
+)
+def test_features_in_doubt_are_refused(project, files, cause):
+    assert cause in joined(project, files).refusal()
+
+
+@pytest.mark.parametrize("cells", [7, 2**21])
+def test_means_equal_pandas_whatever_the_order_of_rows_and_the_chunks(project, monkeypatch, cells):
+    monkeypatch.setattr(spool, "_CHUNK_CELLS", cells)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"clip": [f"c{n}" for n in rng.integers(20, size=300)]})
+    table = table.assign(vmaf=rng.uniform(0, 100, 300), adm2=rng.random(300))
+    table.loc[::7, "vmaf"] = None
+    labels = "clip,mos\n" + "".join(f"c{n}.mp4,3\n" for n in range(20))
+    joined(project, {"t.parquet": table}, labels).run()
+    means = table.groupby("clip")["vmaf"].mean()
+    assert project.column("vmaf") == pytest.approx([means[f"c{n}"] for n in range(20)])
+    assert len(project.table("features/lab")) == 300
