@@ -9,7 +9,7 @@ import av
 
 from mos_pipeline.video.decoding import Undecodable, Video, frames
 from mos_pipeline.video.fingerprint import Fingerprint, Thumbnails
-from mos_pipeline.video.libvmaf import SMALLEST_SIDE, Converter, Meter
+from mos_pipeline.video.libvmaf import Converter, Meter, size_fault
 from mos_pipeline.video.likeness import Likeness
 
 # libvmaf keeps about 90 bytes a pixel for each encode, so large frames go a few at a time.
@@ -65,11 +65,8 @@ def _one_pass(
     decoded = frames(ladder.reference)
     first = next(decoded)
     size = first.width, first.height
-    if min(size) < SMALLEST_SIDE:
-        raise Undecodable(
-            f"Its frames are {first.width}x{first.height}, and VMAF needs {SMALLEST_SIDE} pixels "
-            "each way. Use a larger reference."
-        )
+    if cause := size_fault(first, ladder.model):
+        raise Undecodable(cause)
     at_once = max(1, PIXELS_AT_ONCE // (first.width * first.height))
     rungs = {
         index: _Rung(ladder, encodes[index], folder / f"{index}.csv")

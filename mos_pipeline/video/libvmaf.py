@@ -1,10 +1,12 @@
 """libvmaf, as the FFmpeg filter that PyAV bundles: its models, its input and its log."""
 
+import ctypes
 import gc
 import json
 import re
 from contextlib import suppress
 from fractions import Fraction
+from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,8 +29,10 @@ MODELS = (
         for view in ("3d0h", "3d0h_2160", "5d0h", "1d5h_2160")
     ),
 )
-# Smaller frames crash libvmaf, or score 84 against themselves.
-SMALLEST_SIDE = 64
+# The shortest side that a model needs, by a part of its name. Smaller frames crash libvmaf, or
+# score 84 against themselves.
+_SHORTEST_SIDES = {"3d0h_2160": 320, "5d0h": 268, "_v1.": 160, "": 64}
+_V1_LONGEST_SIDE = 216
 # FFmpeg's numbers for the colour matrices that it converts between.
 _BT601, _MATRICES = 5, {1, 4, 5, 6, 7, 9}
 _TICK = Fraction(1, 25)
@@ -91,6 +95,9 @@ class Meter:
             log_fmt=log.suffix[1:],
             n_threads=str(threads if threads > 1 else 0),
         )
+        if _needs_plain_code(like.width):
+            # The filter has just reset this mask, and libvmaf reads it at the first frame.
+            _library().vmaf_set_cpu_flags_mask(0)
         for position in range(2):
             add_source(graph, like).link_to(libvmaf, 0, position)
         libvmaf.link_to(graph.add("buffersink"))
@@ -116,7 +123,7 @@ class Meter:
 
 def libvmaf_version(scratch: Path | None = None) -> str:
     """The version that libvmaf writes in its logs. One is written briefly under `scratch`."""
-    blank = av.VideoFrame(SMALLEST_SIDE, SMALLEST_SIDE, "yuv420p")
+    blank = av.VideoFrame(64, 64, "yuv420p")
     for plane in blank.planes:
         plane.update(bytes(plane.buffer_size))
     blank.time_base, blank.pts = _TICK, 0
@@ -136,6 +143,38 @@ def require_model(name: str) -> None:
         f"libvmaf has no built-in model '{name}' that FFmpeg can run.{did_you_mean(name, MODELS)} "
         f"Set `model` under `measure:` to one of {', '.join(MODELS)}."
     )
+
+
+def size_fault(frame: av.VideoFrame, model: str) -> str | None:
+    """Why this model cannot score such frames, if it cannot."""
+    short = next(side for part, side in _SHORTEST_SIDES.items() if part in model)
+    long = max(short, _V1_LONGEST_SIDE) if "_v1." in model else short
+    width, height = frame.width, frame.height
+    if min(width, height) < short or max(width, height) < long:
+        return (
+            f"Its frames are {width}x{height}, too small for {model}, which needs {long}x{short} "
+            "pixels. Scale the reference up."
+        )
+    if _needs_plain_code(width) and not hasattr(_library(), "vmaf_set_cpu_flags_mask"):
+        return (
+            f"This build of libvmaf is unreliable on frames {width} pixels wide. Measure on "
+            "Linux, or scale the reference to 576 pixels or more."
+        )
+    return None
+
+
+def _needs_plain_code(width: int) -> bool:
+    """Whether libvmaf 3.2's AVX code would get ADM wrong, by up to 14 points of VMAF.
+
+    It mishandles the edge of a wavelet band that is one over a multiple of four wide. In frames
+    wider than this, the edge lies in the border that ADM leaves out.
+    """
+    return width < 576 and any(ceil(width / 2**scale) % 4 == 1 for scale in (2, 3, 4))
+
+
+def _library() -> ctypes.CDLL:
+    """libvmaf's own functions, where the system finds them through the module that links it."""
+    return ctypes.CDLL(av.filter.graph.__file__)
 
 
 def _is_yuv(frame: av.VideoFrame) -> bool:

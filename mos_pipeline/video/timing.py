@@ -98,22 +98,21 @@ def _offset(ours: Pixels, theirs: Pixels, new: Flags) -> int:
     moves, truths = _changes(ours), _changes(theirs)
     moved, changed, products = _squares(moves), _squares(truths), moves @ truths.T
     telling = new & (moved > 0.1 * moved.mean())
-    reach = min(REACH, count // 2)
+    reach = min(REACH, (count + 1) // 3)
     found = {}
     for offset in range(-reach, reach + 1):
         at = np.arange(max(0, -offset), count - max(0, offset))
         here, there = distances[at, at] + _NOISE, distances[at, at + offset] + _NOISE
         if there.sum() >= 0.99 * here.sum():
             continue
-        bar = 0.9 if offset > 0 else 0.75
+        bar = 0.9 if offset > 0 else 0.75 if telling[at].sum() > 2 else 0.4
         far_nearer = there[telling[at]].sum() < bar * here[telling[at]].sum()
         at = at[1:]
         agrees_here, agrees_there = (
             products[at, to].sum() / (np.sqrt(moved[at].sum() * changed[to].sum()) + 1e-6)
             for to in (at, at + offset)
         )
-        # Few frames agree by chance more easily.
-        if far_nearer or agrees_there > max(agrees_here, 0.2) + 0.1 + 1 / (len(at) + 1) ** 1.5:
+        if far_nearer or (len(at) > 1 and agrees_there > max(agrees_here, 0.3) + 0.15):
             found[offset] = there.sum() / here.sum()
     return min(found, key=found.__getitem__, default=0)
 

@@ -71,11 +71,11 @@ def plan(pairs: Sequence[Pair], model: str, fingerprints: bool, workers: int) ->
             encodes = {index: pairs[index].encode for index in indices[part::parts]}
             ladders.append(Ladder(reference, encodes, model, fingerprints))
         left -= len(indices)
-    if len(pairs) % workers or len(ladders) % workers:
-        # Some cores would end idle. libvmaf's threads can use them, for a little more work.
-        threads = max(2, workers // len(ladders))
-        ladders[-workers:] = [replace(ladder, threads=threads) for ladder in ladders[-workers:]]
-    return ladders
+    # The last ladders use libvmaf's threads, for the cores of workers that have run out of work.
+    last = ladders[-workers:]
+    return ladders[:-workers] + [
+        replace(ladder, threads=min(workers, max(2, workers // len(last)))) for ladder in last
+    ]
 
 
 def _tabulated(logged: Logged) -> Measurement | Unmeasured:
