@@ -1,8 +1,8 @@
 """ITU-T P.1401's figures for one set of clips, with intervals and tests by source.
 
 The standard takes clips to be independent, which those of one source are not. Uncertainty here
-comes from a jackknife that leaves out whole sources, with Student's t; the standard's own
-intervals are kept as a floor, and its F-test is reported alongside.
+comes from a jackknife that leaves out whole sources and fits the mapping again, with Student's t.
+The standard's own intervals are kept as a floor, and its F-test is reported alongside.
 """
 
 from dataclasses import dataclass
@@ -58,23 +58,26 @@ def score_margins(spread: Floats, ratings: Floats) -> Floats:
 
 
 class Panel:
-    """Scores that predictors are judged against. With one source, clips are left out instead."""
+    """Scores that predictors are judged against.
+
+    Where too little would remain without the largest source, clips are left out instead.
+    """
 
     def __init__(self, scores: Floats, margins: Floats, sources: Codes, mapping: Mapping) -> None:
         self.scores, self.mapping, self._margins = scores, mapping, margins
-        self.sources = len(np.unique(sources))
+        sizes = np.unique(sources, return_counts=True)[1]
+        self.sources, self.is_by_source = len(sizes), len(scores) - sizes.max() > mapping.parameters
         self._freedom = len(scores) - mapping.parameters
         most = int(np.clip(_JACKKNIFE_ROWS // len(scores), _MIN_BLOCKS, MAX_BLOCKS))
-        blocks = deal(sources if self.sources > 1 else np.arange(len(scores)), most)
+        blocks = deal(sources if self.is_by_source else np.arange(len(scores)), most)
         self._kept = [blocks != block for block in range(blocks.max() + 1)]
         self._t = stats.t.ppf(_UPPER, len(self._kept) - 1)
 
     def agreement(self, predictor: Floats) -> Agreement:
         """Judge a predictor that rises with quality."""
-        mapped = self.mapping.apply(predictor, self.scores)
-        values = self._figures(predictor, mapped, self.scores)
+        mapped, values = self._figures(predictor, self.scores)
         replicates = np.transpose(
-            [self._figures(predictor[kept], mapped[kept], self.scores[kept]) for kept in self._kept]
+            [self._figures(predictor[kept], self.scores[kept])[1] for kept in self._kept]
         )
         errors = [_standard_error(each) for each in replicates]
         known = np.isfinite(self._margins)
@@ -101,13 +104,15 @@ class Panel:
         p = 2 * stats.t.sf(abs(gap) / error, len(self._kept) - 1) if error else 0.0
         return Difference(
             Estimate(gap, gap - self._t * error, gap + self._t * error),
-            float(p) if self.sources > 1 else 1.0,
+            float(p) if self.is_by_source else 1.0,
             float(2 * stats.f.cdf((smaller / larger) ** 2, self._freedom, self._freedom)),
         )
 
-    def _figures(self, predictor: Floats, mapped: Floats, scores: Floats) -> list[float]:
+    def _figures(self, predictor: Floats, scores: Floats) -> tuple[Floats, list[float]]:
+        """The mapped predictor; and its PLCC, SROCC, KROCC and RMSE."""
+        mapped = self.mapping.apply(predictor, scores)
         varies = np.ptp(predictor) > 0 and np.ptp(scores) > 0
-        return [
+        return mapped, [
             correlation(mapped, scores),
             correlation(ranks(predictor), ranks(scores)),
             float(stats.kendalltau(predictor, scores).statistic) if varies else 0.0,

@@ -133,8 +133,8 @@ def _caveats(corpus: str, panel: Panel, own: Mapping[str, Floats], asked: str) -
             f"{corpus}: {len(panel.scores)} clips are too few for a {asked} mapping, which needs "
             f"{MIN_CLIPS_FOR_CURVE}, so a linear one is used."
         )
-    if panel.sources == 1:
-        yield f"{corpus}: all clips have one source, so the intervals are by clip and p is 1."
+    if not panel.is_by_source:
+        yield f"{corpus}: (nearly) all clips have one source, so intervals are by clip and p is 1."
     elif panel.sources < FEW_SOURCES:
         yield f"{corpus}: with only {panel.sources} sources, the intervals and p are rough."
     if constant := [name for name, values in own.items() if np.ptp(values) == 0]:

@@ -118,20 +118,20 @@ def test_the_tests_of_a_pair_are_the_f_test_and_a_jackknife_by_source():
     metric, scores = noisy()
     other, sources = metric + np.random.default_rng(1).normal(0, 1, 60), np.arange(60) // 10
     board = evaluate({"a": metric, "b": other}, rated(scores, sources), "linear")
-    a, b = (np.polyval(np.polyfit(x, scores, 1), x) - scores for x in (metric, other))
-    gap = np.sqrt(a @ a / 58) - np.sqrt(b @ b / 58)
-    left_out = [
-        (np.mean(a[sources != s] ** 2) ** 0.5 - np.mean(b[sources != s] ** 2) ** 0.5)
-        * (60 / 58) ** 0.5
-        for s in range(6)
-    ]
+
+    def rmses(kept):
+        y, xs = scores[kept], (metric[kept], other[kept])
+        return [np.sqrt(np.var(np.polyval(np.polyfit(x, y, 1), x) - y) * 60 / 58) for x in xs]
+
+    a, b = rmses(slice(None))
+    gap, left_out = a - b, [np.subtract(*rmses(sources != source)) for source in range(6)]
     error = np.sqrt(5 * np.var(left_out))
     assert list(board.pairs.iloc[-1, 3:]) == pytest.approx(
         [
             gap,
             *stats.t.interval(0.95, 5, gap, error),
             2 * stats.t.sf(abs(gap) / error, 5),
-            2 * stats.f.sf((b @ b) / (a @ a), 58, 58),
+            2 * stats.f.sf((b / a) ** 2, 58, 58),
         ]
     )
 
@@ -171,7 +171,7 @@ def test_small_and_odd_corpora_get_a_stated_fallback_and_no_nan():
         low, value, high = (board.scores[figure + end] for end in ("_low", "", "_high"))
         assert ((low <= value) & (value <= high) & (low < high)).all()
     said = "\n".join(board.warnings)
-    for words in ("flat: m, n is constant", "small: 6 clips", "small: all clips have one", "tiny"):
+    for words in ("flat: m, n is constant", "small: 6 clips", "small: (nearly) all", "tiny"):
         assert words in said
 
 
