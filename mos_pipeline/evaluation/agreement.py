@@ -67,6 +67,7 @@ class Panel:
         self.scores, self.mapping, self._margins = scores, mapping, margins
         sizes = np.unique(sources, return_counts=True)[1]
         self.sources, self.is_by_source = len(sizes), len(scores) - sizes.max() > mapping.parameters
+        self._negligible = 1e-9 * scores.std()  # an error that is only rounding
         self._freedom = len(scores) - mapping.parameters
         most = int(np.clip(_JACKKNIFE_ROWS // len(scores), _MIN_BLOCKS, MAX_BLOCKS))
         blocks = deal(sources if self.is_by_source else np.arange(len(scores)), most)
@@ -97,7 +98,7 @@ class Panel:
     def difference(self, a: Agreement, b: Agreement) -> Difference:
         """Test two RMSEs, two-sided. One source says nothing of others, so its `p` is 1."""
         smaller, larger = sorted([a.rmse.value, b.rmse.value])
-        if larger - smaller <= 1e-9 * self.scores.std():  # the same predictor, but for rounding
+        if larger - smaller <= self._negligible:
             return Difference(Estimate(0.0, 0.0, 0.0), 1.0, 1.0)
         gap = a.rmse.value - b.rmse.value
         error = _standard_error(a.rmse_replicates - b.rmse_replicates)
@@ -135,7 +136,7 @@ class Panel:
 
     def _rmse(self, value: float, error: float) -> Estimate:
         """Symmetric in the logarithm, so that it stays positive."""
-        reach = self._t * error / value if value else 0.0
+        reach = self._t * error / value if value > self._negligible else 0.0
         chi_squared = stats.chi2.ppf([_UPPER, 1 - _UPPER], self._freedom)
         low, high = np.sqrt(self._freedom / chi_squared)
         return Estimate(value, value * min(low, np.exp(-reach)), value * max(high, np.exp(reach)))

@@ -10,6 +10,7 @@ from scipy.special import expit
 from mos_pipeline.base.statistics import Floats
 
 _FLAT_PLACES = 2001  # where along its range a cubic may level off
+_BINS_PER_DEVIATION = 200
 _LOGISTIC_STARTS = (0.2, 0.5, 0.8)  # quantiles of the predictor to try as the midpoint
 
 
@@ -28,10 +29,10 @@ class Mapping:
         return self.fit((predictor - predictor.min()) / np.ptp(predictor), scores)
 
 
-def _line(x: Floats, scores: Floats) -> Floats:
-    centred = x - x.mean()
-    slope = np.mean(centred * scores) / centred.var() if np.ptp(x) else 0.0
-    return scores.mean() + max(slope, 0) * centred
+def _line(x: Floats, scores: Floats, weights: Floats | None = None) -> Floats:
+    centred, mean = x - np.average(x, weights=weights), np.average(scores, weights=weights)
+    spread, trend = (np.average(centred * y, weights=weights) for y in (centred, scores - mean))
+    return mean + (max(trend, 0) / spread if np.ptp(x) else 0) * centred
 
 
 def _cubic(x: Floats, scores: Floats) -> Floats:
@@ -50,18 +51,25 @@ def _cubic(x: Floats, scores: Floats) -> Floats:
 
 
 def _logistic(x: Floats, scores: Floats) -> Floats:
-    """Four parameters: the midpoint and steepness are searched, and the two levels follow."""
+    """Four parameters: the midpoint and steepness are searched, and the two levels follow.
 
-    def curve(shape: Floats) -> Floats:
-        return _line(expit((x - shape[0]) * np.exp(shape[1])), scores)
+    The search runs on the means of narrow bins, so its cost does not grow with the clips.
+    """
+    bins = np.unique(np.round(x / x.std() * _BINS_PER_DEVIATION), return_inverse=True)[1]
+    counts = np.bincount(bins).astype(np.float64)
+    places, means = np.bincount(bins, x) / counts, np.bincount(bins, scores) / counts
+
+    def rise(shape: Floats, at: Floats) -> Floats:
+        return expit((at - shape[0]) * np.exp(shape[1]))
+
+    def residuals(shape: Floats) -> Floats:
+        return (_line(rise(shape, places), means, counts) - means) * np.sqrt(counts)
 
     steepness = -np.log(x.std())
     bounds = [-3, steepness - 6], [4, steepness + 4]
-    fits = (
-        least_squares(lambda shape: curve(shape) - scores, [middle, steepness], bounds=bounds)
-        for middle in np.quantile(x, _LOGISTIC_STARTS)
-    )
-    return curve(min(fits, key=lambda fit: fit.cost).x)
+    starts = ([middle, steepness] for middle in np.quantile(x, _LOGISTIC_STARTS))
+    fits = (least_squares(residuals, start, bounds=bounds) for start in starts)
+    return _line(rise(min(fits, key=lambda fit: fit.cost).x, x), scores)
 
 
 LINEAR = Mapping("linear", 2, _line)
