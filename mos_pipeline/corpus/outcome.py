@@ -1,5 +1,7 @@
 """What unifying the shards came to."""
 
+from pydantic import BaseModel
+
 from mos_pipeline.base.outcome import Outcome
 
 BINS = 20  # of a histogram, from 0 to 100
@@ -11,3 +13,26 @@ class UnifiedOutcome(Outcome):
     build: str = ""  # ties derived files to `summary.json`
     corpora: dict[str, dict[str, int]] = {}  # each entry's counters
     histograms: dict[str, list[int]] = {}
+
+
+class ShownClip(BaseModel):
+    """One side of a `JoiningPair`."""
+
+    corpus: str
+    src: str
+    thumbnail: str  # a JPEG of at most 160 pixels a side, in base64
+
+
+class JoiningPair(BaseModel):
+    """Two clips whose footage made one source of two."""
+
+    a: ShownClip
+    b: ShownClip
+    similarity: float
+
+
+class NearDuplicatesOutcome(Outcome):
+    """The pairs that a person should check."""
+
+    joining: list[JoiningPair] = []  # the least similar, which come first
+    joining_total: int = 0

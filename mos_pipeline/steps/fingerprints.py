@@ -1,11 +1,18 @@
 """Fingerprints in the cache, where measuring a clip leaves them and the search looks for them."""
 
+from collections.abc import Mapping
 from dataclasses import astuple
 
+from mos_pipeline.base.errors import Trouble
+from mos_pipeline.base.parallel import CORES, ordered_map, with_progress
 from mos_pipeline.store import seals
 from mos_pipeline.store.cache import Cache
-from mos_pipeline.video.decoding import Raw
-from mos_pipeline.video.fingerprint import METHOD, Fingerprint
+from mos_pipeline.store.sources import LocalFile, Source
+from mos_pipeline.store.versions import code_version
+from mos_pipeline.video.decoding import Raw, Undecodable, Video
+from mos_pipeline.video.fingerprint import METHOD, Fingerprint, fingerprint
+
+VideoFile = tuple[Source, Raw | None]
 
 
 def content_of(sha256: str, raw: Raw | None) -> str:
@@ -13,12 +20,54 @@ def content_of(sha256: str, raw: Raw | None) -> str:
     return seals.fingerprint(METHOD, sha256, raw and astuple(raw))
 
 
-def remember(cache: Cache, content: str, fingerprint: Fingerprint) -> None:
+def remember(cache: Cache, content: str, taken: Fingerprint) -> None:
     """Keep a fingerprint under the name that `content_of` gives."""
-    cache.shelf("fingerprint").put(content, fingerprint.to_bytes())
+    cache.shelf("fingerprint").put(content, taken.to_bytes())
 
 
 def recall(cache: Cache, content: str) -> Fingerprint | None:
     """The fingerprint that was kept, if any."""
     stored = cache.shelf("fingerprint").get(content)
     return None if stored is None else Fingerprint.from_bytes(stored)
+
+
+def require(cache: Cache, content: str) -> Fingerprint:
+    """A fingerprint that `take_missing` has seen to."""
+    if kept := recall(cache, content):
+        return kept
+    raise Trouble(f"The cache in {cache.folder} was cleared during the run. Run again.")
+
+
+def take_missing(
+    cache: Cache, files: Mapping[str, VideoFile]
+) -> tuple[int, dict[str, Undecodable]]:
+    """Fingerprint the contents that need it. Returns how many did, and those that have none."""
+    causes = cache.shelf("undecodable", code_version(Video.__module__))
+
+    def take(content: str) -> Undecodable | None:
+        file, raw = files[content]
+        try:
+            result: Fingerprint | Undecodable = fingerprint(Video(file.local(), raw))
+        except Undecodable as error:
+            result = Undecodable(error.cause, error.lasting)  # without the frames in its traceback
+        if not isinstance(file, LocalFile):
+            file.local().unlink()
+        elif not file.is_unchanged():  # these are not the bytes that `content` names
+            return Undecodable("It changed while it was read. Run again.", lasting=False)
+        if isinstance(result, Fingerprint):
+            remember(cache, content, result)
+            return None
+        if result.lasting:
+            causes.put(content, result.cause.encode())
+        return result
+
+    failed, missing = {}, []
+    for content in (content for content in files if not recall(cache, content)):
+        if cause := causes.get(content):
+            failed[content] = Undecodable(cause.decode())
+        else:
+            missing.append(content)
+    results = ordered_map(take, missing, CORES)
+    results = with_progress(results, "Clips fingerprinted", total=len(missing))
+    failed |= {content: error for content, error in zip(missing, results, strict=True) if error}
+    return len(missing), failed

@@ -5,6 +5,7 @@ from mos_pipeline.store.outputs import STATE
 
 UNIFIED = "unified_corpus"
 DEDUP_REPORT = "dedup_report"
+NEAR_DUPLICATES = "near_duplicates"
 SPLITS = "source_splits"
 CALIBRATION = "calibration"
 TRAINING_SET = "training_set"
@@ -40,4 +41,5 @@ def model_file(name: str) -> str:
 
 
 DECISIONS = private_table("decisions")
+FOOTAGE_LINKS = private_table("footage_links")
 ASSIGNMENTS = private_table("assignments")

@@ -64,7 +64,9 @@ def _entries(manifest: Manifest) -> Iterator[Step]:
                     "name": name,
                     "entry": entry,
                     "model": manifest.measure.model if entry.references else None,
-                    "fingerprints": bool(entry.references and manifest.splits),
+                    "fingerprints": bool(
+                        entry.references and manifest.splits and manifest.near_duplicates
+                    ),
                 },
                 deps=(step_name("shard", name),),
                 check=Check(
@@ -95,16 +97,33 @@ def _corpus(shards: tuple[str, ...]) -> Iterator[Step]:
     )
 
 
+def _near_duplicates(manifest: Manifest, shards: tuple[str, ...]) -> Iterator[Step]:
+    entries = {name: entry for name, entry in manifest.corpora.items() if entry.clips}
+    if entries and manifest.splits and manifest.near_duplicates:
+        yield Step(
+            names.NEAR_DUPLICATES,
+            "training",
+            "The clips that show the same footage, though re-encoded, cropped or trimmed.",
+            f"{_HERE}.near_duplicates",
+            {"entries": entries, "not_same": manifest.near_duplicates.not_same},
+            deps=(*shards, names.UNIFIED),
+            check=Check("overruled_pairs_exist", "Each not_same pair names clips of two sources."),
+            kinds=("faiss", "parquet"),
+        )
+
+
 def _training_set(manifest: Manifest, shards: tuple[str, ...]) -> Iterator[Step]:
     if not manifest.has_training_set:
         return
+    searches = list(_near_duplicates(manifest, shards))
+    yield from searches
     yield Step(
         names.SPLITS,
         "training",
         "The source video of every clip, and the split that each source falls in.",
         f"{_HERE}.splits",
         {"shares": manifest.splits},
-        deps=(*shards, names.UNIFIED),
+        deps=(*shards, names.UNIFIED, *(step.name for step in searches)),
         check=Check("sources_are_assigned", "Every clip has a source, and every source a split."),
         kinds=("duckdb",),
     )

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import faiss
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from mos_pipeline.base.parallel import with_progress
 from mos_pipeline.video.fingerprint import BITS, Codes
@@ -60,8 +61,9 @@ def candidates(
     del runs
     keys = ((clip, _spaced(_changes(codes(clip)))) for clip in asked)
     for block in _blocks(with_progress(keys, "Clips searched for near-duplicates")):
-        for word in range(BITS // _WORD):
-            found = _nearest([found, *_meetings(questions, block, word)])
+        with threadpool_limits(1):  # on batches this small, faiss's threads mostly wait
+            for word in range(BITS // _WORD):
+                found = _nearest([found, *_meetings(questions, block, word)])
     return found
 
 

@@ -1,0 +1,126 @@
+"""Which videos count as the same footage, from the file to the search's verdict."""
+
+import io
+import itertools
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from mos_pipeline.video.decoding import Raw, Video
+from mos_pipeline.video.fingerprint import (
+    METHOD,
+    Fingerprint,
+    Thumbnails,
+    fingerprint,
+    picture_codes,
+)
+from mos_pipeline.video.footage.search import search
+from mos_pipeline_tests.video.scenes import card, resized, scene, with_logo, write
+
+COPIES = {
+    "re-encoded": (lambda frames: frames, {"crf": 36}),
+    "rescaled": (lambda frames: resized(frames, 80, 64), {}),
+    "cropped": (lambda frames: frames[:, 10:86, 13:115], {}),
+    "sides cropped": (lambda frames: frames[:, :, 14:114], {}),
+    "letterboxed": (lambda frames: np.pad(frames, [(0, 0), (16, 16), (0, 0)]), {}),
+    "pillarboxed": (lambda frames: np.pad(frames, [(0, 0), (0, 0), (22, 22)]), {}),
+    "trimmed": (lambda frames: frames[13:40], {}),
+    "resampled": (lambda frames: frames[::4], {"rate": 6}),
+    "sped up": (lambda frames: frames, {"rate": 30}),
+    "brightened": (lambda frames: frames + 35, {}),
+    "logo": (with_logo, {}),
+}
+
+
+@pytest.fixture
+def codes(tmp_path):
+    files = (tmp_path / f"{number}.mp4" for number in itertools.count())
+    return lambda frames, **how: fingerprint(Video(write(next(files), frames, **how))).codes
+
+
+def joined(**clips):
+    return [(a, b) for a, b, _ in search(clips, clips.get).matches]
+
+
+@pytest.mark.parametrize("speed", [0, 1], ids=["still", "moving"])
+@pytest.mark.parametrize("kind", COPIES)
+def test_an_altered_copy_is_found(codes, kind, speed):
+    original, (alter, how) = scene(1, 2, speed), COPIES[kind]
+    assert joined(a=codes(original), b=codes(alter(original), **how)) == [("a", "b")]
+
+
+def test_a_shared_logo_or_shared_bars_join_nothing(codes):
+    dressed = (np.pad(with_logo(scene(n, 1, n % 2)), [(0, 0), (30, 30), (0, 0)]) for n in range(6))
+    assert joined(**{f"clip{n}": codes(frames) for n, frames in enumerate(dressed)}) == []
+
+
+@pytest.mark.parametrize("speed", [0, 1], ids=["still", "moving"])
+def test_a_title_card_joins_nothing_however_long_it_is_held(codes, speed):
+    a, b = (codes(np.concatenate([card(4), scene(seed, 1, speed)])) for seed in (1, 2))
+    assert joined(a=a, b=b, only_the_card=codes(card())) == []
+
+
+def test_a_moving_opening_joins_nothing_even_before_stills(codes):
+    a, b = (codes(np.concatenate([scene(9), scene(seed, 1, 0)])) for seed in (1, 2))
+    assert joined(a=a, b=b) == []
+
+
+def test_a_title_card_does_not_hide_the_footage_after_it(codes):
+    titled = codes(np.concatenate([card(3), scene(1)]))
+    assert joined(a=codes(scene(1)), b=titled) == [("a", "b")]
+
+
+FLAT = {
+    "black": np.zeros((6, 96, 128)),
+    "grain": np.random.default_rng(0).normal(128, 4, (6, 96, 128)),
+    "ramp": np.broadcast_to(np.arange(128) * 1.5, (6, 96, 128)),
+    "logo": with_logo(np.zeros((6, 96, 128))),
+}
+
+
+@pytest.mark.parametrize("kind", FLAT)
+def test_a_flat_clip_matches_not_even_itself(codes, kind):
+    flat = codes(FLAT[kind].astype(np.uint8))
+    assert joined(a=flat, b=flat) == []
+
+
+def test_a_fingerprint_survives_storage_with_a_picture_of_the_clips_shape(tmp_path):
+    taken = fingerprint(Video(write(tmp_path / "a.mp4", scene(1))))
+    stored = Fingerprint.from_bytes(taken.to_bytes())
+    assert stored.codes.shape == (8, 6, 32)
+    assert (stored.codes == taken.codes).all()
+    assert Image.open(io.BytesIO(stored.jpeg)).size == (160, 120)
+
+
+def test_a_long_clip_is_thinned_evenly(monkeypatch):
+    monkeypatch.setattr("mos_pipeline.video.fingerprint._MOST_THUMBNAILS", 10)
+
+    def taken(step):
+        thumbnails = Thumbnails()
+        for number in range(0, 96, step):
+            frame = av.VideoFrame.from_ndarray(scene(1, 4)[number].copy(), "gray")
+            frame.pts, frame.time_base = number, Fraction(1, 24)
+            thumbnails.add(frame)
+        return thumbnails.fingerprint()
+
+    assert len(taken(1).codes) == 8
+    assert taken(1).to_bytes() == taken(12).to_bytes()
+
+
+def test_stored_fingerprints_still_mean_the_same_or_the_method_has_a_new_number():
+    [[whole, *_]], _ = picture_codes(resized(scene(1)[:1], 128, 128))
+    assert (METHOD, whole.tobytes()[:16].hex()) == (4, "1049c6b61d3313467021807477f1191a")
+
+
+@pytest.mark.slow
+def test_real_encodes_of_one_source_are_the_only_matches_among_real_videos(public_data):
+    raw = Raw(480, 270, "yuv420p10le")
+    files = [file for file in (public_data / "videos").iterdir() if "LICENSE" not in file.name]
+    assert joined(**{file.name: fingerprint(Video(file, raw)).codes for file in files}) == [
+        ("Seeking_10_288_375.mp4", "Seeking_30_480_1050.mp4"),
+        ("movie-hello.mpeg", "movie-hello.ogg"),
+        ("sparks_dis_480x270.yuv42010le.yuv", "sparks_ref_480x270.yuv42010le.yuv"),
+    ]
