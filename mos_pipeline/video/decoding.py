@@ -16,6 +16,9 @@ from av.container import InputContainer
 from av.filter import Graph
 from av.filter.context import FilterContext
 
+from mos_pipeline.video.raw import Raw as Raw
+from mos_pipeline.video.raw import raw_fault
+
 RAW_SUFFIX = ".yuv"
 # Formats that hold their own frames. Playlists and image sequences would open other files.
 FORMATS = (
@@ -25,16 +28,6 @@ FORMATS = (
 # Spaces the frames of a file that states no rate. It is never reported as a fact.
 NOMINAL_RATE = 25
 _DAMAGED = "The file is damaged or cut short. Copy or encode it again."
-
-
-@dataclass(frozen=True)
-class Raw:
-    """What a headerless .yuv file cannot say for itself. Only the rate may stay unknown."""
-
-    width: int | None = None
-    height: int | None = None
-    pix_fmt: str | None = None
-    framerate: float | None = None
 
 
 @dataclass(frozen=True)
@@ -119,10 +112,9 @@ def add_source(graph: Graph, like: av.VideoFrame) -> FilterContext:
 
 
 def _container(video: Video) -> InputContainer:
-    size = video.path.stat().st_size
-    if not size or not video.path.is_file():
+    if not video.path.stat().st_size or not video.path.is_file():
         raise Undecodable("The file is empty. Copy or encode it again.")
-    options = _raw_options(video.raw or Raw(), size) if video.is_raw else {}
+    options = _raw_options(video.path, video.raw or Raw()) if video.is_raw else {}
     options |= {"protocol_whitelist": "file", "format_whitelist": f"{FORMATS},rawvideo"}
     try:
         return av.open(
@@ -139,23 +131,16 @@ def _container(video: Video) -> InputContainer:
         ) from error
 
 
-def _raw_options(raw: Raw, size: int) -> dict[str, str]:
-    remedy = "Give its width, height and pix_fmt under `raw:`, or in columns of those names."
-    if not (raw.width and raw.height and raw.pix_fmt):
-        raise Undecodable(f"A .yuv file does not state its size or format. {remedy}")
-    geometry = f"{raw.width}x{raw.height}"
-    try:
-        planes = av.VideoFormat(raw.pix_fmt, raw.width, raw.height).components
-    except (ValueError, OverflowError):
-        raise Undecodable(f"{geometry} {raw.pix_fmt} is no format of FFmpeg's. {remedy}") from None
-    frame_size = sum(plane.width * plane.height * -(-plane.bits // 8) for plane in planes)
-    if not frame_size or size % frame_size:
+def _raw_options(path: Path, raw: Raw) -> dict[str, str]:
+    if cause := raw_fault(path, raw):
         raise Undecodable(
-            f"The file's {size:,} bytes are not a whole number of {geometry} {raw.pix_fmt} frames, "
-            f"so it is cut short or has another format. {remedy}"
+            f"{cause} Give its width, height and pix_fmt under `raw:`, or in columns so named."
         )
-    rate = str(raw.framerate or NOMINAL_RATE)
-    return {"video_size": geometry, "pixel_format": raw.pix_fmt, "framerate": rate}
+    return {
+        "video_size": f"{raw.width}x{raw.height}",
+        "pixel_format": str(raw.pix_fmt),
+        "framerate": str(raw.framerate or NOMINAL_RATE),
+    }
 
 
 def _decoded(stream: av.VideoStream) -> Iterator[av.VideoFrame]:

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
 
-from mos_pipeline.base.parallel import WORKERS
+from mos_pipeline.base.parallel import CORES, WORKERS
 from mos_pipeline.video.decoding import Video
 from mos_pipeline.video.fingerprint import Fingerprint
 from mos_pipeline.video.ladder import Ladder, Logged, Unmeasured
@@ -52,30 +52,40 @@ def measure_all(
     the system's. Closing the iterator stops the work.
     """
     require_model(model)
-    ladders = plan(pairs, model, fingerprints, WORKERS)
+    groups = shared_out(pairs, WORKERS)
+    ladders = [
+        Ladder(
+            pairs[group[0]].reference,
+            {index: pairs[index].encode for index in group},
+            model,
+            fingerprints,
+            _threads(len(groups), position),
+        )
+        for position, group in enumerate(groups)
+    ]
     for index, result in measured_apart(ladders, WORKERS, scratch):
         yield index, _tabulated(result) if isinstance(result, Logged) else result
 
 
-def plan(pairs: Sequence[Pair], model: str, fingerprints: bool, workers: int) -> list[Ladder]:
-    """Group pairs by reference, in smaller groups near the end so that workers finish together."""
+def shared_out(pairs: Sequence[Pair], workers: int) -> list[list[int]]:
+    """Group indices by reference, in smaller groups near the end so that workers end together."""
     by_reference: dict[Video, list[int]] = {}
     for index, pair in enumerate(pairs):
         by_reference.setdefault(pair.reference, []).append(index)
-    ladders, left = [], len(pairs)
-    for reference, indices in by_reference.items():
-        parts = ceil(len(indices) / LADDER_SIZE)
-        if left - len(indices) < LADDER_SIZE * (workers - 1):
-            parts = min(workers * ceil(parts / workers), len(indices))
-        for part in range(parts):
-            encodes = {index: pairs[index].encode for index in indices[part::parts]}
-            ladders.append(Ladder(reference, encodes, model, fingerprints))
+    groups, left = [], len(pairs)
+    for indices in by_reference.values():
         left -= len(indices)
-    # The last ladders use libvmaf's threads, for the cores of workers that have run out of work.
-    last = ladders[-workers:]
-    return ladders[:-workers] + [
-        replace(ladder, threads=min(workers, max(2, workers // len(last)))) for ladder in last
-    ]
+        parts = ceil(len(indices) / LADDER_SIZE)
+        if left < LADDER_SIZE * (workers - 1):
+            parts = min(workers * ceil(parts / workers), len(indices))
+        groups += [indices[part::parts] for part in range(parts)]
+    return groups
+
+
+def _threads(ladders: int, position: int) -> int:
+    """A ladder's share of the cores. The last ones also take those of workers that have ended."""
+    share = ceil(CORES / min(ladders, WORKERS))
+    return min(CORES, 2 * share) if position >= ladders - WORKERS else share
 
 
 def _tabulated(logged: Logged) -> Measurement | Unmeasured:
