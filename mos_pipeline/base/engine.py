@@ -2,10 +2,9 @@
 
 import glob
 import os
-import threading
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -18,25 +17,24 @@ Connection = duckdb.DuckDBPyConnection
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 MEMORY_SETTING = "MOS_PIPELINE_MEMORY"
-_DEFAULT_MEMORY = f"{192 * max(WORKERS, 2)}MB"
+_BYTES_A_THREAD = 192_000_000
 _RESULT_ROWS = 8192  # larger pieces would each be mapped afresh by the allocator
-_connecting = threading.Lock()
 
 
 @contextmanager
 def connect(scratch: Path) -> Iterator[Connection]:
     """A database for whole-corpus queries, which spill into `scratch` past their budget."""
+    stated = os.environ.get(MEMORY_SETTING)
+    budget = _bytes(stated) if stated else _BYTES_A_THREAD * max(WORKERS, 2)
     connection = duckdb.connect(
-        config={
-            **_OFFLINE,
-            "threads": WORKERS,
-            "memory_limit": os.environ.get(MEMORY_SETTING) or _DEFAULT_MEMORY,
-            "temp_directory": str(scratch / "spill"),
-        }
+        config={**_OFFLINE, "threads": WORKERS, "temp_directory": str(scratch / "spill")}
     )
     try:
         with connection:
-            connection.execute("SET enable_progress_bar = false")
+            if not stated:  # DuckDB's own limit is most of what the container or machine has
+                [(own,)] = connection.sql("SELECT current_setting('memory_limit')").fetchall()
+                budget = min(budget, _bytes(own) // 2)
+            connection.execute(f"SET memory_limit = '{budget}B'; SET enable_progress_bar = false")
             yield connection
     except duckdb.IOException as error:
         raise OSError(str(error)) from None
@@ -47,21 +45,27 @@ def connect(scratch: Path) -> Iterator[Connection]:
         ) from None
 
 
-def query_block(sql: str, block: pa.Table) -> pa.Table:
+def _bytes(size: str) -> int:
+    """A size as DuckDB, Docker or Kubernetes would write it."""
+    if not (parts := re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?", size.strip().lower())):
+        raise Trouble(f"{MEMORY_SETTING}={size} is not a size with a unit. Write 4GB or 512Mi.")
+    return int(float(parts[1]) * (1024 if parts[3] else 1000) ** ("kmgt".index(parts[2]) + 1))
+
+
+def block_database() -> Connection:
+    """A database for `query_block`. Starting one takes longer than many a query."""
+    return duckdb.connect(config={**_OFFLINE, "threads": 1})
+
+
+def query_block(database: Connection, sql: str, block: pa.Table) -> pa.Table:
     """Run a query over one table in memory, named `block`, on the calling thread."""
-    with _connecting:
-        cursor = _block_database().cursor()
-    with cursor:
+    with database.cursor() as cursor:
         cursor.register("block", block)
         return cursor.sql(sql).to_arrow_table(_RESULT_ROWS)
 
 
-@cache
-def _block_database() -> Connection:
-    return duckdb.connect(config={**_OFFLINE, "threads": 1})
-
-
 def literal(text: str) -> str:
+    """SQL for exactly this text."""
     return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 

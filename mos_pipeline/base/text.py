@@ -55,5 +55,8 @@ def markdown_text(text: object) -> str:
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(map(markdown_text, line))} |\n" for line in lines)
+    """A table for GitHub's Markdown, whose cells are shown as they are."""
+    from tabulate import tabulate
+
+    top, *body = ([*map(markdown_text, row)] for row in (header, *rows))
+    return tabulate(body, top, "github", disable_numparse=True) + "\n"

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from mos_pipeline.base.engine import block_database
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.outcome import Records
 from mos_pipeline.base.parallel import ordered_map, with_progress
@@ -123,10 +124,10 @@ def _write_corpus(
         stays = np.ones(len(table), bool)
         stays[gone[slice(*np.searchsorted(gone, span))] - start] = False
         table = _conformed(table.filter(stays), schema)
-        return shard.name, table, json_lines(table)
+        return shard.name, table, json_lines(database, table)
 
     written = {shard.name: np.zeros(BINS, int) for shard in shards}
-    with parquet_writer(files.parquet, schema) as parquet:
+    with block_database() as database, parquet_writer(files.parquet, schema) as parquet:
         rendered = ordered_map(render, _pieces(shards))
         for name, table, lines in with_progress(
             rendered, "rows written", lambda done: len(done[1])

@@ -1,7 +1,6 @@
 """Reading the manifest's YAML within limits, and wording what is wrong with it."""
 
 import re
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -19,6 +18,7 @@ _MERGE = "tag:yaml.org,2002:merge"
 
 
 def load_manifest(data_folder: Path) -> Manifest:
+    """The data folder's manifest, or a refusal that names the line at fault."""
     path = data_folder / MANIFEST_NAME
     if not path.is_file():
         raise Refusal(
@@ -28,13 +28,8 @@ def load_manifest(data_folder: Path) -> Manifest:
         )
     if path.stat().st_size > limits.MANIFEST_BYTES:
         raise Refusal(f"{path} is over 1 MiB. Use globs instead of long lists of files.")
-    return _parse(path, path.read_bytes())
-
-
-@lru_cache(maxsize=1)  # every step looks at the manifest again, and it has rarely changed
-def _parse(path: Path, data: bytes) -> Manifest:
     try:
-        loader = _Loader(decode(data, str(path))[0])
+        loader = _Loader(decode(path.read_bytes(), str(path))[0])
         root = loader.get_single_node()
         settings = loader.construct_document(root) if root else {}
     except yaml.MarkedYAMLError as error:

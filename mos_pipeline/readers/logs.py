@@ -9,17 +9,19 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import PureWindowsPath
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 from defusedxml import DefusedXmlException, ElementTree
 from pydantic_core import from_json
 
 from mos_pipeline.base import limits
 from mos_pipeline.base.errors import Refusal
+from mos_pipeline.base.statistics import Floats
 from mos_pipeline.readers import streams
 from mos_pipeline.readers.grids.delimited import open_delimited
 from mos_pipeline.readers.records.json_document import parsing_json
@@ -44,7 +46,7 @@ def open_json_log(source: Source, options: Options) -> Table:
         with parsing_json(source.name):
             log = json.loads(_INF.sub(r"\1Infinity", _NAN.sub(":null", text)))
     top = log if isinstance(log, dict) else {}
-    frames = top.get("frames", _merged(top))
+    frames = top["frames"] if "frames" in top else _merged(top)
     if not (frames and isinstance(frames, list)):
         raise Refusal(f"{source.name} has no list of frames at its top. Give one log to a file.")
     rows = [_frame(frame) if isinstance(frame, dict) else frame for frame in frames]
@@ -91,25 +93,13 @@ def open_xml_log(source: Source, options: Options) -> Table:
 
 def open_csv_log(source: Source, options: Options) -> Table:
     """libvmaf's CSV. One that is damaged or was saved again is read as any text table is."""
-    data = streams.whole(source, limits.TEXT_TABLE_BYTES)
-    with suppress(pa.ArrowInvalid, UnicodeError):
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(use_threads=False),
-            pyarrow.csv.ParseOptions(quote_char=False, ignore_empty_lines=False),
-        )
-        *names, last = table.column_names
-        *columns, rest = (column.combine_chunks() for column in table.columns)
-        are_numbers = all(column.type in (pa.int64(), pa.float64()) for column in columns)
-        if (
-            not last
-            and rest.type == pa.null()
-            and are_numbers
-            and not columns[0].null_count
-            and len(set(names)) == len(names)
-        ):
-            named = dict(zip(["frame", *names[1:]], columns, strict=True))
-            return columns_table(source.name, named, first_line=2, encoding="utf-8", is_log=True)
+    text, encoding = streams.decoded(source, options.encoding, limits.TEXT_TABLE_BYTES)
+    header, *lines = (line.removesuffix(",") for line in text.strip("\r\n").splitlines())
+    names = ["frame", *header.split(",")[1:]]
+    with suppress(ValueError):
+        if text.startswith("Frame") and lines and all(lines):
+            matrix = np.loadtxt(lines, delimiter=",", comments=None, ndmin=2)
+            return replace(_matrix_table(source.name, names, matrix, 2), encoding=encoding)
     return open_delimited(source, options)
 
 
@@ -147,7 +137,7 @@ def _merged(log: dict[str, Any]) -> list[Any]:
     frames: dict[int, dict[str, Any]] = {}
     broken = []
     for metric, rows in log.items():
-        for row in rows if metric != "frames" and holds_records(rows) else ():
+        for row in rows if holds_records(rows) else ():
             if not (isinstance(row, dict) and isinstance(row.get("n"), int)):
                 broken.append(str(row))
                 continue
@@ -162,22 +152,22 @@ def _merged(log: dict[str, Any]) -> list[Any]:
 
 def _log_table(name: str, rows: list[tuple[int, Any]]) -> Table:
     """Columns of numbers; or cells as they are, if any frame is not all numbers."""
-    with suppress(pa.ArrowException, OverflowError, UnicodeError):
-        frames = [row for _, row in rows]
-        keys = frames[0].keys() if frames and isinstance(frames[0], dict) else None
-        if (
-            all(isinstance(row, dict) and row.keys() == keys for row in frames)
-            and keys
-            and rows[-1][0] - rows[0][0] == len(rows) - 1
-        ):
-            columns = {
-                key: pa.array([row[key] for row in frames]).cast(
-                    pa.int64() if key == "frame" else pa.float64()
-                )
-                for key in keys
-            }
-            return columns_table(name, columns, first_line=rows[0][0], is_log=True)
+    with suppress(ValueError, TypeError, LookupError, OverflowError):
+        (first, top), last = rows[0], rows[-1][0]
+        if last - first == len(rows) - 1 and {len(row) for _, row in rows} == {len(top)}:
+            values = itemgetter(*top)
+            matrix = np.array([values(row) for _, row in rows], float)
+            return _matrix_table(name, list(top), matrix, first)
     return replace(records_table(name, rows), is_log=True)
+
+
+def _matrix_table(name: str, names: list[str], matrix: Floats, first_line: int) -> Table:
+    """The table of a matrix that starts with the frames' numbers; else a ValueError."""
+    if matrix.shape[1:] != (len(set(names)),):
+        raise ValueError("the rows are not as wide as the header")
+    columns = dict(zip(names, map(pa.array, np.ascontiguousarray(matrix.T)), strict=True))
+    columns["frame"] = columns["frame"].cast(pa.int64())
+    return columns_table(name, columns, first_line, is_log=True)
 
 
 def _file_name(path: object) -> str | None:

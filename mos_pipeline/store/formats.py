@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from mos_pipeline.base.engine import literal, query_block
+from mos_pipeline.base.engine import Connection, literal, query_block
 from mos_pipeline.base.outcome import Typed
 
 BUILD_KEY = "mos_pipeline.build"
@@ -40,12 +40,13 @@ def write_parquet(path: Path, rows: pa.RecordBatchReader, build: str | None = No
             writer.write(batch)
 
 
-def json_lines(table: pa.Table) -> list[pa.Buffer]:
+def json_lines(database: Connection, table: pa.Table) -> list[pa.Buffer]:
     """The table as JSON Lines, in pieces that are ready to write."""
     members = ", ".join(
         f"{literal(name)}, #{position}" for position, name in enumerate(table.column_names, 1)
     )
-    lines = query_block(f"SELECT json_object({members}) || chr(10) FROM block", table).column(0)
+    sql = f"SELECT json_object({members}) || chr(10) FROM block"
+    lines = query_block(database, sql, table).column(0)
     # An Arrow string array keeps its values end to end, so its buffer is the text itself.
     return [
         chunk.buffers()[2][: pc.sum(pc.binary_length(chunk)).as_py()]

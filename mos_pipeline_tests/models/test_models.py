@@ -1,9 +1,20 @@
 import json
 
+import numpy as np
 import onnx
 import pytest
+from onnx import helper, numpy_helper
 
 from mos_pipeline_tests.importance.graphs import NAMES, drops, frames, linear, study
+
+
+def with_input_of(kind):
+    model = linear()
+    model.graph.input[0].name, model.graph.input[0].type.tensor_type.elem_type = "raw", kind
+    model.graph.node.insert(
+        0, helper.make_node("Cast", ["raw"], ["features"], to=onnx.TensorProto.FLOAT)
+    )
+    return model
 
 
 @pytest.mark.parametrize(
@@ -46,6 +57,8 @@ def test_every_shape_of_one_model_gives_one_table(project, shape, settings):
         (linear([-3, -1, 0]), {}, "is -1.0"),
         (linear(then="Log"), {}, "NaN or infinity"),
         (linear(dtype="int64"), {}, "as integers"),
+        (with_input_of(onnx.TensorProto.UINT8), {}, "has the type tensor(uint8)"),
+        (with_input_of(onnx.TensorProto.STRING), {}, "has the type tensor(string)"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -81,3 +94,30 @@ def test_weights_beside_the_model_are_loaded_and_watched(project):
     assert drops(project) != before
     (project.data / "w.bin").unlink()
     assert "w.bin is missing" in project.refusal()
+
+
+def test_weights_linked_into_a_cache_are_loaded(project):
+    expected = drops(study(project))
+    external = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0}
+    onnx.save(linear(), project.data / "model.onnx", **external)
+    for name in ("w.bin", "model.onnx"):
+        (cache := project.root / f"cache of {name}").mkdir()
+        (project.data / name).symlink_to((project.data / name).rename(cache / "0a1b"))
+        assert drops(project.run(force=True)) == expected
+
+
+def test_one_column_of_an_output_is_chosen_as_the_refusal_says(project):
+    expected, model = drops(study(project)), linear()
+    weights = np.array([[0, 3], [1, 1], [1, 0]], "float32")
+    model.graph.initializer[0].CopyFrom(numpy_helper.from_array(weights, "weights"))
+    model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 2
+    assert "output: 'score[0]'" in study(project, model).refusal()
+    assert drops(study(project, model, output="score[1]")) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+def test_a_batch_size_baked_into_a_reshape_is_found(project, batch):
+    expected, model = drops(study(project)), linear()
+    model.graph.initializer.append(numpy_helper.from_array(np.array([batch, 1]), "shape"))
+    model.graph.node[-1].CopyFrom(helper.make_node("Reshape", ["sum", "shape"], ["score"]))
+    assert drops(study(project, model)) == pytest.approx(expected, abs=1e-5)

@@ -1,26 +1,30 @@
 """JSON Lines: a block at a time where all its lines are alike, else line by line."""
 
+from codecs import BOM_UTF8
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from types import NoneType
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
+from numpy.typing import NDArray
 from pydantic_core import from_json
 
 from mos_pipeline.base import limits
 from mos_pipeline.base.parallel import ordered_map
 from mos_pipeline.readers import streams
-from mos_pipeline.readers.records.rows import records_block
+from mos_pipeline.readers.records.rows import Numbered, records_block
 from mos_pipeline.readers.table import BLOCK_BYTES, Block, Table, Unreadable
 from mos_pipeline.store.sources import Source
 
 _CHUNK_BYTES = 2 * BLOCK_BYTES
-# A key takes the last of these types that it has been seen with.
+# A key whose values in a block have several of these types is taken to have the last.
 _TYPES = {
-    type(None): pa.null(),
+    NoneType: pa.null(),
     bool: pa.bool_(),
     int: pa.int64(),
     float: pa.float64(),
@@ -28,7 +32,7 @@ _TYPES = {
 }
 
 Chunk = tuple[range, bytes]  # line numbers, and those lines
-Seen = Iterable[tuple[str, type]]
+Seen = Mapping[str, type]  # the type of each key's values
 
 
 def open_json_lines(source: Source, encoding: str | None, *, is_utf8: bool) -> Table:
@@ -44,33 +48,28 @@ def open_json_lines(source: Source, encoding: str | None, *, is_utf8: bool) -> T
         return _chunks(source, recoded, size)
 
     def learn(seen: Seen) -> None:
-        for key, kind in seen:
+        for key, kind in seen.items():
             if key not in kinds and len(columns) <= limits.COLUMNS:
                 columns.append(key)
-                kinds[key] = type(None)
-            if key in kinds and kind in _TYPES:
-                kinds[key] = max(kinds[key], kind, key=list(_TYPES).index)
+                kinds[key] = kind
+            elif key in kinds and kind is not NoneType and (kinds[key], kind) != (float, int):
+                kinds[key] = kind
 
     def blocks(wanted: Sequence[int]) -> Iterator[Block]:
         keys = {at: columns[at] for at in wanted}
         jobs = ((chunk, dict(kinds)) for chunk in chunks(_CHUNK_BYTES))
-        for block, seen in ordered_map(
-            lambda job: _typed(*job, keys) or _by_line(job[0], keys), jobs
-        ):
+        for block, seen in ordered_map(lambda job: _parse(*job, keys), jobs):
             learn(seen)
             yield block
 
+    def find_late_columns() -> None:
+        deque(blocks([]), maxlen=0)
+
     for chunk in chunks(streams.HEAD_BYTES * 4):
-        learn(_by_line(chunk, {})[1])
+        learn(_kinds(_records(_lines(chunk))))
         if columns:
             break
-    return Table(
-        source.name,
-        columns,
-        blocks,
-        lambda: deque(blocks([]), 0).clear(),
-        encoding=encoding or "utf-8",
-    )
+    return Table(source.name, columns, blocks, find_late_columns, encoding=encoding or "utf-8")
 
 
 def _chunks(source: Source, recoded: bytes | None, size: int) -> Iterator[Chunk]:
@@ -87,14 +86,28 @@ def _chunks(source: Source, recoded: bytes | None, size: int) -> Iterator[Chunk]
         first += count
 
 
+def _parse(chunk: Chunk, kinds: Seen, keys: Mapping[int, str]) -> tuple[Block, Seen]:
+    """The rows by the fastest way that can read them, and what was learned of the keys."""
+    if block := _typed(np.arange(chunk[0].start, chunk[0].stop), chunk[1], kinds, keys):
+        return block, {}
+    lines = _lines(chunk)
+    whole = {number: line for number, line in lines.items() if line[:1] + line[-1:] == b"{}"}
+    if 0 < len(whole) < len(chunk[0]) and (
+        block := _typed(np.array(list(whole)), b"\n".join(whole.values()), kinds, keys)
+    ):
+        rest = _records({number: line for number, line in lines.items() if number not in whole})
+        return replace(block, unreadable=records_block(rest, {}).unreadable), {}
+    values = _records(lines)
+    return records_block(values, keys), _kinds(values)
+
+
 def _typed(
-    chunk: Chunk, kinds: Mapping[str, type], keys: Mapping[int, str]
-) -> tuple[Block, Seen] | None:
+    lines: NDArray[np.int64], data: bytes, kinds: Seen, keys: Mapping[int, str]
+) -> Block | None:
     """The rows, if every line is a record with no key or type that is new."""
-    lines, data = chunk
-    schema = pa.schema({key: _TYPES[kind] for key, kind in kinds.items()})
-    if len(lines) * len(schema) > len(data):  # mostly gaps, which would each take memory
+    if len(lines) * len(kinds) > len(data):  # mostly gaps, which would each take memory
         return None
+    schema = pa.schema({key: _TYPES[kind] for key, kind in kinds.items()})
     try:
         table = pyarrow.json.read_json(
             pa.BufferReader(data),
@@ -109,23 +122,29 @@ def _typed(
         if kinds[key] is float and (pc.max(pc.abs(array)).as_py() or 0) >= 2**53:
             return None  # a long id would lose digits
         cells[at] = array if kinds[key] in (int, float) else array.cast(pa.string())
-    return (
-        (Block(np.arange(lines.start, lines.stop), cells), ()) if len(table) == len(lines) else None
-    )
+    return Block(lines, cells) if len(table) == len(lines) else None
 
 
-def _by_line(chunk: Chunk, keys: Mapping[int, str]) -> tuple[Block, Seen]:
-    """The rows, each bad line with its cause, and every key with the types of its values."""
-    lines = zip(chunk[0], chunk[1].split(b"\n"), strict=False)
-    trimmed = (
-        (number, line.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\x1a")) for number, line in lines
-    )
-    values = [(number, _record(number, line)) for number, line in trimmed if line]
-    shapes = dict.fromkeys(
-        (tuple(row), tuple(map(type, row.values()))) for _, row in values if isinstance(row, dict)
-    )
-    seen = dict.fromkeys(pair for shape in shapes for pair in zip(*shape, strict=True))
-    return records_block(values, keys), seen
+def _lines(chunk: Chunk) -> dict[int, bytes]:
+    """The lines that are not blank, by number."""
+    lines = (line.removeprefix(BOM_UTF8).strip(b" \t\r\x1a") for line in chunk[1].split(b"\n"))
+    return {number: line for number, line in zip(chunk[0], lines, strict=False) if line}
+
+
+def _records(lines: Mapping[int, bytes]) -> Numbered:
+    return [(number, _record(number, line)) for number, line in lines.items()]
+
+
+def _kinds(values: Numbered) -> Seen:
+    records = (row for _, row in values if isinstance(row, dict))
+    ranks = {kind: rank for rank, kind in enumerate(_TYPES)}
+    kinds: dict[str, type] = {}
+    for keys, types in dict.fromkeys(
+        (tuple(row), tuple(map(type, row.values()))) for row in records
+    ):
+        for key, kind in zip(keys, types, strict=True):
+            kinds[key] = max(kinds.get(key, NoneType), kind, key=lambda kind: ranks.get(kind, 0))
+    return kinds
 
 
 def _record(number: int, line: bytes) -> dict[str, Any] | Unreadable:

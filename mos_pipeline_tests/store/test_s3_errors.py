@@ -1,0 +1,65 @@
+"""What a small server on this machine answers in S3's place."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from mos_pipeline_tests.importance.graphs import NAMES, drops, linear, study
+
+pytestmark = pytest.mark.slow
+MODEL = linear().SerializeToString()
+
+
+class Bucket(BaseHTTPRequestHandler):
+    """Holds model.onnx. A key that starts with a status gets that status, and all others 403."""
+
+    def do_HEAD(self):
+        key = self.path.rpartition("/")[2]
+        status = 200 if key == "model.onnx" else int(key[:3]) if key[:3].isdigit() else 403
+        self.send_response(status)
+        self.send_header("ETag", '"1"')
+        self.send_header("Content-Length", len(MODEL) if status == 200 else 0)
+        self.end_headers()
+        return status
+
+    def do_GET(self):
+        if self.do_HEAD() == 200:
+            self.wfile.write(MODEL)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def bucket(monkeypatch):
+    s3fs = pytest.importorskip("s3fs")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Bucket) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        for name, value in {
+            "ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}",
+            "ACCESS_KEY_ID": "test",
+            "SECRET_ACCESS_KEY": "test",
+            "EC2_METADATA_DISABLED": "true",
+            "MAX_ATTEMPTS": "1",
+        }.items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        s3fs.S3FileSystem.clear_instance_cache()
+        yield
+        s3fs.S3FileSystem.clear_instance_cache()
+        server.shutdown()
+
+
+@pytest.mark.parametrize("status", [400, 403, 503])
+def test_an_error_names_the_url_and_the_status(project, status):
+    url = f"s3://lab/{status}.csv"
+    message = project.manifest(corpora={"lsvq": {"path": url, "optional": True}}).refusal()
+    assert f"{url} cannot be read (HTTP {status})" in message
+    assert "MOS_PIPELINE_OUT" not in message
+
+
+def test_a_forbidden_json_beside_a_model_is_not_needed_if_the_study_says_it_all(project):
+    expected = drops(study(project))
+    entry = {"model": "s3://lab/model.onnx", "table": "frames.csv", "features": NAMES}
+    assert "standardize: false" in project.manifest(studies={"s": entry}).refusal()
+    assert drops(project.manifest(studies={"s": entry | {"standardize": False}})) == expected

@@ -1,0 +1,30 @@
+import pytest
+
+from mos_pipeline.base import engine
+from mos_pipeline.base.errors import Refusal
+
+
+def memory_limit(folder):
+    with engine.connect(folder) as database:
+        return database.sql("SELECT current_setting('memory_limit')").fetchall()[0][0]
+
+
+@pytest.mark.parametrize(
+    ("stated", "limit"), [("4Gi", "4.0 GiB"), ("512 MiB", "512.0 MiB"), ("1.5gb", "1.3 GiB")]
+)
+def test_a_memory_budget_is_read_in_any_usual_unit(tmp_path, monkeypatch, stated, limit):
+    monkeypatch.setenv("MOS_PIPELINE_MEMORY", stated)
+    assert memory_limit(tmp_path) == limit
+
+
+@pytest.mark.parametrize("stated", ["4096", "lots"])
+def test_a_memory_budget_with_no_unit_is_refused(tmp_path, monkeypatch, stated):
+    monkeypatch.setenv("MOS_PIPELINE_MEMORY", stated)
+    with pytest.raises(Refusal, match=f"MOS_PIPELINE_MEMORY={stated} is not a size with a unit"):
+        memory_limit(tmp_path)
+
+
+def test_the_default_budget_stays_within_what_the_process_may_use(tmp_path, monkeypatch):
+    monkeypatch.delenv("MOS_PIPELINE_MEMORY", raising=False)
+    monkeypatch.setitem(engine._OFFLINE, "memory_limit", "100MiB")  # as in a small container
+    assert memory_limit(tmp_path) == "50.0 MiB"
