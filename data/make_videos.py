@@ -36,7 +36,7 @@ CONTENTS = {
     "retina": ("retina", 0.4),
     "rocket": ("rocket", 0.7),
 }
-RUNGS = {"high": 23, "medium": 29, "low": 35, "lowest": 41}  # x264's CRF
+RUNGS = {"high": 30, "medium": 36, "low": 41, "lowest": 46}  # x264's CRF
 
 
 def camera_move(
@@ -85,7 +85,8 @@ def main(folder: Path) -> None:
         sheet = csv.writer(file, lineterminator="\n")
         sheet.writerow(["clip", "content", "mos", "sd", "n"])
         for index, pair in enumerate(pairs):
-            assert isinstance(result := results[index], Measurement), (pair, result)
+            result = results[index]
+            assert isinstance(result, Measurement), (pair, result)
             quality = 1 + 3.7 * (result.frames["vmaf"].to_numpy().mean() / 100) ** 1.5
             votes = rng.normal(quality + rng.normal(0, 0.15), 0.7, RATERS).round().clip(1, 5)
             names = pair.encode.path.name, pair.reference.path.stem

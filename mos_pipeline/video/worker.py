@@ -75,7 +75,7 @@ class _Crew:
 
     def _feed(self, process: subprocess.Popen[bytes], folder: Path) -> None:
         assert process.stdin and process.stdout
-        while ladder := self._next():
+        for earlier, ladder in enumerate(iter(self._next, None)):
             owed = dict(ladder.encodes)
             try:
                 pickle.dump(ladder, process.stdin)
@@ -85,9 +85,9 @@ class _Crew:
                     del owed[index]
                     self.answers.put((index, result))
             except (EOFError, OSError, pickle.UnpicklingError):
-                if len(ladder.encodes) == 1:
+                if len(ladder.encodes) == 1 and not earlier:
                     self.answers.put((*owed, _crashed(process.wait(), folder)))
-                else:  # Alone, an encode shows whether it was the cause.
+                else:  # Alone in a new process, an encode shows whether it was the cause.
                     self._waiting.extendleft(replace(ladder, encodes={i: owed[i]}) for i in owed)
                 return
 
