@@ -2,6 +2,8 @@
 
 import os
 
+__version__ = "0.2.0"
+
 # Both libraries read these when they load, so they are set before anything imports them.
 os.environ.setdefault("DAGSTER_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

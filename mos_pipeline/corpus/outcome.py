@@ -13,6 +13,8 @@ class UnifiedOutcome(Outcome):
     build: str = ""  # ties derived files to `summary.json`
     corpora: dict[str, dict[str, int]] = {}  # each entry's counters
     histograms: dict[str, list[int]] = {}
+    unhashed: dict[str, int] = {}  # rows that could be compared with no other entry's
+    ledger_rows: int = 0  # dropped rows, votes and comparisons
 
 
 class ShownClip(BaseModel):

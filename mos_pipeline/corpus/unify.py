@@ -49,7 +49,7 @@ def unify(shards: Sequence[Shard], files: UnifiedFiles, scratch: Path) -> Unifie
     decisions = pq.ParquetFile(files.decisions).read(["position", "reason"])
     losers, excluded = (table["position"].to_numpy() for table in (decisions, amendments.excluded))
     schema, gone = _schema(shards, amendments.fills), np.union1d(losers, excluded)
-    histograms = _write_corpus(shards, gone, amendments.fills, schema, files)
+    histograms, unhashed = _write_corpus(shards, gone, amendments.fills, schema, files)
 
     is_same = pc.equal(decisions["reason"], DEDUPS[0]).to_numpy()
     lost = {DEDUPS[0]: losers[is_same], DEDUPS[1]: losers[~is_same], EXCLUDED: excluded}
@@ -71,6 +71,8 @@ def unify(shards: Sequence[Shard], files: UnifiedFiles, scratch: Path) -> Unifie
         tables={"dropped_examples": _write_ledger(shards, late_drops, files.drops)},
         corpora=audits,
         histograms=histograms,
+        unhashed=unhashed,
+        ledger_rows=pq.read_metadata(files.drops).num_rows,
     )
 
 
@@ -111,8 +113,8 @@ def _write_corpus(
     fills: pa.Table,
     schema: pa.Schema,
     files: UnifiedFiles,
-) -> dict[str, list[int]]:
-    """Write both formats in one pass, and count each entry's rows in bins of score."""
+) -> tuple[dict[str, list[int]], Counter[str]]:
+    """Write both formats in one pass, and count each entry's rows: by score, and with no hash."""
     filled = fills["position"].to_numpy()
 
     def render(piece: tuple[Shard, list[int], int]) -> tuple[str, pa.Table, list[pa.Buffer]]:
@@ -127,6 +129,7 @@ def _write_corpus(
         return shard.name, table, json_lines(database, table)
 
     written = {shard.name: np.zeros(BINS, int) for shard in shards}
+    unhashed: Counter[str] = Counter()
     with block_database() as database, parquet_writer(files.parquet, schema) as parquet:
         rendered = ordered_map(render, _pieces(shards))
         for name, table, lines in with_progress(
@@ -137,7 +140,8 @@ def _write_corpus(
             files.jsonl.writelines(lines)
             bins = (table["mos"].to_numpy() * (BINS / 100)).astype(int)
             written[name] += np.bincount(bins.clip(0, BINS - 1), minlength=BINS)
-    return {name: counts.tolist() for name, counts in written.items()}
+            unhashed[name] += table["src_sha256"].null_count
+    return {name: counts.tolist() for name, counts in written.items()}, unhashed
 
 
 def _pieces(shards: Sequence[Shard]) -> Iterator[tuple[Shard, list[int], int]]:

@@ -1,67 +1,114 @@
 """`report.html`: one page that needs no network and runs no script."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
 
 import jinja2
+import yaml
+from markupsafe import Markup, escape
 
+from mos_pipeline import __version__
 from mos_pipeline.base.outcome import Outcome
-from mos_pipeline.report import charts
+from mos_pipeline.manifest import Manifest, identifier
 from mos_pipeline.report.audit import audit_rows, cell
+from mos_pipeline.report.changes import changes, is_news
 from mos_pipeline.store.receipts import Receipt
 from mos_pipeline.store.seals import fingerprint
 
 _FILES_SHOWN = 12  # for each step; the rest are covered by one digest
+_ENTRY_STEPS = {
+    "corpora": ("shard", "features"),
+    "models": ("model",),
+    "evaluations": ("evaluation",),
+    "studies": ("importance", "subsets"),
+    "exports": ("export",),
+}
 
 
-def render_page(
-    receipts: Mapping[str, Receipt],
-    corpora: Mapping[str, str],
-    studies: Mapping[str, tuple[str, str]],
-) -> str:
-    """`corpora` and `studies` give each manifest entry's step names."""
-    outcomes: dict[str, Outcome] = {name: receipt.outcome for name, receipt in receipts.items()}
-    titles = {step: name for name, step in corpora.items()} | {
-        step: name for name, steps in studies.items() for step in steps
-    }
+def render_page(manifest: Manifest, receipts: Mapping[str, Receipt], last: Receipt | None) -> str:
+    """The page for these steps' receipts. `last` is that of the previous report."""
+    by_kind: dict[str, dict[str, Receipt]] = {}
+    titles = {step: step.replace("_", " ") for step in receipts}
+    for section, kinds in _ENTRY_STEPS.items():
+        for kind in kinds:
+            steps = {name: f"{kind}_{identifier(name)}" for name in getattr(manifest, section)}
+            by_kind[kind] = {
+                name: receipts[step] for name, step in steps.items() if step in receipts
+            }
+            titles |= {
+                step: name if kind == "shard" else f"{kind} {name}" for name, step in steps.items()
+            }
+
+    unified = receipts.get("unified_corpus")
+    settings = manifest.model_dump(mode="json", exclude_unset=True)
+    return (
+        _environment()
+        .get_template("page.jinja")
+        .render(
+            manifest=manifest,
+            settings=yaml.safe_dump(
+                settings, sort_keys=False, default_flow_style=None, allow_unicode=True
+            ),
+            version=__version__,
+            now=datetime.now(UTC),
+            before=datetime.fromtimestamp(last.built_at, UTC) if last and last.built_at else None,
+            steps=_outcomes(receipts),
+            each={kind: _outcomes(named) for kind, named in by_kind.items()},
+            audit=audit_rows(unified.outcome) if unified else [],
+            changes=changes(by_kind["shard"], last),
+            warnings=[
+                (titles[step], text)
+                for step, done in receipts.items()
+                for text in done.outcome.warnings
+                + done.outcome.history.warnings * is_news(done, last)
+            ],
+            inputs=list(dict.fromkeys(_inputs(receipts, titles))),
+        )
+    )
+
+
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("mos_pipeline.report", ""),
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"cell": cell, "data_uri": charts.data_uri}
-    unified = outcomes.get("unified_corpus")
-    return environment.get_template("page.html.jinja").render(
-        steps=outcomes,
-        charts=charts,
-        unified=unified,
-        audit=audit_rows(unified) if unified else [],
-        corpora={name: outcomes[step] for name, step in corpora.items()},
-        studies={name: [outcomes.get(step) for step in steps] for name, steps in studies.items()},
-        warnings=[
-            (titles.get(step, step), text)
-            for step, done in outcomes.items()
-            for text in done.warnings + done.history.warnings
-        ],
-        inputs=_inputs(receipts, titles),
-    )
+    environment.filters |= {"cell": cell, "prose": _prose, "counted": _counted}
+    environment.globals |= {"scatter": _scatter, "zip": zip}
+    return environment
+
+
+def _scatter(*arguments: Any) -> str:
+    from mos_pipeline.report.plots import scatter  # Matplotlib takes half a second to load
+
+    return scatter(*arguments)
+
+
+def _prose(text: str) -> Markup:
+    """A message, in which the names of keys stand between backticks."""
+    return Markup(re.sub(r"`([\w .:=-]+)`", r"<code>\1</code>", escape(text)))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def _outcomes(receipts: Mapping[str, Receipt]) -> dict[str, Outcome]:
+    return {name: receipt.outcome for name, receipt in receipts.items()}
 
 
 def _inputs(
     receipts: Mapping[str, Receipt], titles: Mapping[str, str]
-) -> list[tuple[str, str, str]]:
-    rows = []
+) -> Iterator[tuple[str, str, str]]:
     for step, receipt in receipts.items():
-        entry = titles.get(step, step)
         files = list(
-            {
-                name: digest for found in receipt.reads.values() for name, digest in found.items()
-            }.items()
+            dict.fromkeys(file for found in receipt.reads.values() for file in found.items())
         )
-        rows += [(entry, name, digest) for name, digest in files[:_FILES_SHOWN]]
+        yield from ((titles[step], name, digest) for name, digest in files[:_FILES_SHOWN])
         if rest := files[_FILES_SHOWN:]:
-            rows.append(
-                (entry, f"{len(rest):,} more files, together", f"xxh128:{fingerprint(rest)}")
-            )
-    return list(dict.fromkeys(rows))
+            yield titles[step], f"{len(rest):,} more files, together", f"xxh128:{fingerprint(rest)}"

@@ -1,21 +1,15 @@
 """`report`: one page about all the other steps."""
 
-from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.manifest import Manifest
+from mos_pipeline.report.changes import ReportOutcome
 from mos_pipeline.report.page import render_page
 from mos_pipeline.steps.names import step_name
 from mos_pipeline.store.step import Work
 
 
-def compute(work: Work, manifest: Manifest) -> Outcome:
+def compute(work: Work, manifest: Manifest) -> ReportOutcome:
     """Draw the page from what the steps published."""
-    page = render_page(
-        work.upstream,
-        {name: step_name("shard", name) for name in manifest.corpora},
-        {
-            name: (step_name("importance", name), step_name("subsets", name))
-            for name in manifest.studies
-        },
-    )
+    page = render_page(manifest, work.upstream, work.last)
     work.stage("report.html").write_text(page, encoding="utf-8")
-    return Outcome(rows=1)
+    shards = {name: work.upstream[step_name("shard", name)] for name in manifest.corpora}
+    return ReportOutcome(rows=1, corpora={name: each.outcome.rows for name, each in shards.items()})

@@ -22,7 +22,7 @@ print(json.dumps({name: step.code_version for name, step in steps.items()}))
 @pytest.mark.parametrize(
     ("edited", "changed", "unchanged"),
     [
-        ("report/page.html.jinja", {"report"}, {"shard_lsvq", "unified_corpus", "training_set"}),
+        ("report/page.css", {"report"}, {"shard_lsvq", "unified_corpus", "training_set"}),
         ("corpus/unify.py", {"unified_corpus"}, {"shard_lsvq", "source_splits"}),
         ("readers/cells.py", {"shard_lsvq"}, set()),
     ],
