@@ -7,13 +7,10 @@ import numpy as np
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import correlation
-from mos_pipeline.catalog.feature_names import plain_name
 from mos_pipeline.corpus.examples import Clips, Examples
 from mos_pipeline.evaluation.leaderboard import by_corpus
 from mos_pipeline.manifest import PEOPLE, Recipe
 
-# Words in the name of a column that people's votes went into.
-_VOTE_WORDS = r"d?mos(full|chunk)?|sos|opinion|ratings?|votes?|label|^(score|std|sd|ci)$"
 _COPY = 0.9999  # a correlation that only a rescaled or rounded copy of the target reaches
 _ROWS_TO_TELL = 10
 
@@ -27,12 +24,7 @@ def candidate_features(recipe: Recipe, clips: Clips) -> tuple[list[str], list[st
         if leaks := [name for name in features if name in same]:
             raise Refusal(f"{some(leaks)} is the model's target. Remove it from `features`.")
         return list(dict.fromkeys(features)), []
-    words = _VOTE_WORDS if target in PEOPLE else f"{_VOTE_WORDS}|{re.escape(plain_name(target))}"
-    alike = [
-        name
-        for name in clips.features
-        if name == target or re.search(rf"(?<![a-z])({words})(?![a-z])", _spaced(name))
-    ]
+    alike = [name for name in clips.features if _words(target) <= _words(name)]
     return [name for name in clips.features if name not in alike], alike
 
 
@@ -56,7 +48,6 @@ def flaws(features: Sequence[str], training: Examples, clips: Clips) -> dict[str
     return found
 
 
-def _spaced(name: str) -> str:
-    """A name in lower case with its words apart, less the `VMAF_feature_` that libvmaf prefixes."""
-    bare = re.sub(r"(?i)^vmaf_(\w+_)?feature_", "", name)
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare).lower()
+def _words(name: str) -> set[str]:
+    """So that `vmaf_neg` and `ci_vmaf` are like `vmaf`. Scores are never joined as features."""
+    return set(re.split(r"[\W_]+", name.lower()))

@@ -79,7 +79,7 @@ def _choose(
 ) -> tuple[list[str], Examples, dict[str, str]]:
     """The features, the rows that have a target and any of them, and why others are left out."""
     features, alike = candidate_features(recipe, clips)
-    left_out = dict.fromkeys(alike, "named like a target")
+    left_out = dict.fromkeys(alike, "named like the target")
     _require_features(features, left_out)
     examples, is_seen = _usable(clips.examples(features, recipe.target)), ~clips.in_split("test")
     _require_rows(recipe, examples.take(is_seen[examples.clip]), clips)
