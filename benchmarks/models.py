@@ -1,8 +1,9 @@
 """Built models beside a grid-searched SVR, at scale, and how often evaluations mislead.
 
-Usage: python -m benchmarks.models [PUBLIC_DATA]   (with `blind/` and `features/`; else synthetic only)
+Usage: python -m benchmarks.models [PUBLIC_DATA]   (a folder with blind/ and features/)
 """
 
+import os
 import sys
 import tempfile
 import time
@@ -79,7 +80,8 @@ def large(folder: Path, clips: int = 200_000) -> None:
     write_manifest(folder, "features.npy", {}, **sections)
     command = [Path(sys.executable).with_name("mos-pipeline"), "run", folder]
     cost = measure(command, folder, MOS_PIPELINE_OUT=folder / "out")
-    print(f"\n{clips:,} clips of 60 features: {cost.seconds:.0f} s, {cost.megabytes:,.0f} MB")
+    seconds = os.times().children_user + os.times().children_system
+    print(f"\n{clips:,} clips of 60 features: {seconds:.0f} CPU s, {cost.megabytes:,.0f} MB")
     print(pd.read_csv(folder / "out/models/large_scores.csv").round(4).to_string(index=False))
 
 

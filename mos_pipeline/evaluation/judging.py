@@ -27,11 +27,12 @@ def judge(
     split = "test" if built else evaluation.split
     chosen = np.flatnonzero(clips.in_split(split))
     scores = clips.value(evaluation.target)
-    values = {}
+    values, files = {}, []
     for name, stated in zip(evaluation.names, evaluation.predictors, strict=True):
         if name in built:
             values[name] = _predictions(built[name], _rows(built[name], clips, chosen))
         elif isinstance(stated, ModelFile) or name.lower().endswith(".onnx"):
+            files.append(name)
             file = stated if isinstance(stated, ModelFile) else ModelFile(model=name)
             values[name] = _of_file(file, load_subject(file, inputs), clips, chosen, scores[chosen])
         else:
@@ -45,6 +46,12 @@ def judge(
     rated = Rated(scores[kept], margins[kept], clips.sources[kept], clips.corpora[kept])
     rising = [name for name, subject in built.items() if subject.target in PEOPLE]
     board = evaluate(values, rated, evaluation.mapping, rising)
+
+    if files and not split and clips.has_splits:
+        board.warnings.append(
+            f"{rows_used} If {some(files)} was trained on any of them, its figures are too good; "
+            "set split: test."
+        )
 
     is_pooled = board.scores["corpus"] == POOLED
     leaders = board.scores[is_pooled].sort_values("rmse", kind="stable")

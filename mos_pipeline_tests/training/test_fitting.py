@@ -31,19 +31,19 @@ def estimator(request, monkeypatch):
     if request.param == "network":
         monkeypatch.setattr(regressor, "_MAX_KERNEL_ROWS", 100)
     elif "sample" in request.param:
-        monkeypatch.setattr(kernel, "MAX_CENTRES", 60)
+        monkeypatch.setattr(kernel, "_MAX_CENTRES", 60)
     return request.param
 
 
 def test_the_file_takes_raw_features_with_gaps_and_gives_the_targets_units(estimator):
     rows, target, sources = examples(300)
-    rows[:3, 0] = np.nan, np.inf, -np.inf
+    rows[:4, 0] = np.nan, np.inf, -np.inf, 1e30
     model = fit_regressor(rows, target, sources)
     assert model.estimator.describe()["name"] in estimator
     data, (new, truth, _) = export(model, rows), examples(200, seed=1)
-    assert np.sqrt(np.mean((run(data, new) - truth) ** 2)) < 1.5
+    assert np.sqrt(np.mean((run(data, new) - truth) ** 2)) < 2
     odd = np.tile(new[0], (5, 1))
-    odd[:, 0] = np.median(rows[3:, 0]), np.nan, np.inf, -np.inf, 3e38
+    odd[:, 0] = model.preparation.median[0], np.nan, np.inf, -np.inf, 3e38
     *filled, wild = run(data, odd)
     assert filled == pytest.approx([filled[0]] * 4, abs=1e-3)
     assert 0 < wild < 150

@@ -11,7 +11,8 @@ from sklearn.utils import gen_batches
 
 from mos_pipeline.base.statistics import Codes, Floats, Matrix, deal
 
-MAX_CENTRES = 3000
+_MAX_CENTRES = 3000
+_CENTRES_PER_INPUT = 100
 _GAMMAS = (0.02, 0.1, 0.3, 1)  # over the number of inputs
 _ALPHAS = np.logspace(-3, 1, 9)
 _TUNING_ROWS = 800  # the best kernel and noise level depend little on the number of rows
@@ -40,18 +41,19 @@ class Kernel:
 
 
 def fit_kernel(inputs: Matrix, target: Floats, sources: Codes) -> Kernel:
-    """Tune by source, then fit. Past `MAX_CENTRES` rows, a sample of them are the centres."""
+    """Tune by source, then fit. Of many rows, a sample are the centres, and all are fitted."""
     order = np.random.default_rng(0).permutation(len(inputs))
     few = order[:_TUNING_ROWS]
     trials = held_out_errors(inputs[few].astype(np.float64), target[few], sources[few])
     _, gamma, alpha = min(trials)
-    if len(inputs) <= MAX_CENTRES:
+    most = min(_CENTRES_PER_INPUT * inputs.shape[1], _MAX_CENTRES)
+    if len(inputs) <= most:
         ridge = KernelRidge(alpha, kernel="rbf", gamma=gamma).fit(inputs.astype(np.float64), target)
         return Kernel(inputs, ridge.dual_coef_, gamma, alpha)
-    centres = inputs[order[:MAX_CENTRES]]
+    centres = inputs[order[:most]]
     # The added diagonal keeps the weights small enough for float32 to sum them.
     gram = alpha * rbf_kernel(centres.astype(np.float64), gamma=gamma)
-    gram[np.diag_indices_from(gram)] += alpha * 1e-3
+    gram[np.diag_indices_from(gram)] += 1e-7 * len(inputs)
     moments = np.zeros(len(centres))
     for batch, bumps in _bumps(inputs, centres, gamma):
         gram += bumps.T @ bumps

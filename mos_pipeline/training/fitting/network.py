@@ -13,7 +13,6 @@ from mos_pipeline.base.statistics import Codes, Floats, Matrix, deal
 _BATCH_ROWS = 256
 _ROUND_ROWS = 100 * _BATCH_ROWS
 _MAX_ROUNDS = 100
-_ROWS_PER_ROUND = 300  # that earn one more round, since few rows are soon learnt
 _PATIENCE = 15  # rounds without a new best
 _AVERAGING = 0.25  # the newest round's share of the weights
 _HELD_OUT_PARTS = 5
@@ -62,7 +61,7 @@ def _training(inputs: Matrix, target: Floats, rows: Codes) -> Iterator[Network]:
         random_state=0,
     )
     rng, average = np.random.default_rng(0), None
-    for rounds in range(1, min(_MAX_ROUNDS, 10 + len(inputs) // _ROWS_PER_ROUND) + 1):
+    for rounds in range(1, _MAX_ROUNDS + 1):
         drawn = rng.choice(rows, _ROUND_ROWS)
         learner.partial_fit(inputs[drawn], target[drawn].astype(inputs.dtype))
         average = copy.deepcopy(average or learner)

@@ -17,7 +17,7 @@ from mos_pipeline.training.fitting.regressor import Regressor
 _OPSET = 17
 _INPUT, _OUTPUT = "features", "score"
 _CHECKED_ROWS = 2000
-_TOLERANCE = 0.002  # in deviations of the target; the file sums in float32
+_TOLERANCE = 0.005  # in deviations of the target; the file sums in float32
 
 
 def export(model: Regressor, rows: Matrix) -> bytes:

@@ -9,6 +9,7 @@ from sklearn.decomposition import PCA
 from mos_pipeline.base.statistics import Matrix
 
 _SAMPLE_VALUES = 3_000_000
+_TAIL = 0.005
 _MAX_COMPONENTS = 256
 # Whitening fully would take -0.5, and would raise noise to the level of the signal.
 _WHITENING_POWER = -0.3
@@ -19,8 +20,8 @@ _VARIANCE_FLOOR = 0.05
 class Preparation:
     """Fills gaps with the median, tames tails with asinh, and partly decorrelates. All float32.
 
-    Values are held to the training range widened by its own width, so that a wild one cannot
-    carry a prediction away.
+    Values are held to the central 99% of training values, widened by its own width on each side,
+    so that a wild one can spoil neither the fit nor a prediction.
     """
 
     median: Matrix
@@ -37,17 +38,20 @@ class Preparation:
         sample = rows[np.random.default_rng(0).permutation(len(rows))[:size]].astype(np.float64)
         sample[~np.isfinite(sample)] = np.nan
         sample[:, np.isnan(sample).all(axis=0)] = 0
-        least, lower, median, upper, most = np.nanquantile(sample, np.linspace(0, 1, 5), axis=0)
+        least, lower, median, upper, most = np.nanquantile(
+            sample, [_TAIL, 0.25, 0.5, 0.75, 1 - _TAIL], axis=0, method="nearest"
+        )
         span = most - least
+        low, high = least - span, most + span
         width = np.select([upper - lower > 1e-6 * span, span > 0], [2 * (upper - lower), span], 1)
-        tamed = np.arcsinh(np.nan_to_num(sample - median) / width)
+        tamed = np.arcsinh(np.nan_to_num(sample.clip(low, high) - median) / width)
         mean, std = tamed.mean(axis=0), np.where(span > 0, tamed.std(axis=0), 1)
         standard = (tamed - mean) / std
         with np.errstate(invalid="ignore"):  # constant features explain 0 of 0
             pca = PCA(min(*sample.shape, _MAX_COMPONENTS), random_state=0).fit(standard)
         axes = pca.components_.T * (pca.explained_variance_ + _VARIANCE_FLOOR) ** _WHITENING_POWER
         projection = axes / ((standard @ axes).std() or 1) / std[:, None]
-        parts = median, least - span, most + span, width, projection, mean @ projection
+        parts = median, low, high, width, projection, mean @ projection
         limit = np.finfo(np.float32).max
         return cls(*(part.clip(-limit, limit).astype(np.float32) for part in parts))
 

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from mos_pipeline.base.parallel import WORKERS, ordered_map, with_progress
 from mos_pipeline.base.statistics import Codes, Floats, Matrix, deal
-from mos_pipeline.training.fitting.kernel import MAX_CENTRES, Kernel, fit_kernel
+from mos_pipeline.training.fitting.kernel import Kernel, fit_kernel
 from mos_pipeline.training.fitting.network import Network, fit_network
 from mos_pipeline.training.fitting.preparation import Preparation
 
@@ -18,7 +18,6 @@ Mask = NDArray[np.bool_]
 FOLDS = 5
 MIN_ROWS = 10
 MIN_SOURCES = 3  # a fold leaves one out, and tuning within it another
-_NETWORK_ROWS_PER_FEATURE = 300
 _MAX_KERNEL_ROWS = 20_000
 _MAX_FITS_AT_ONCE = 4  # each holds a kernel matrix, or a copy of its rows
 
@@ -71,8 +70,7 @@ def _fit(rows: Matrix, target: Floats, sources: Codes) -> Regressor:
     sources = sources if np.ptp(sources) else np.arange(len(rows))
     preparation = Preparation.fit(rows)
     mean, std = float(target.mean()), float(target.std()) or 1.0
-    enough = np.clip(_NETWORK_ROWS_PER_FEATURE * rows.shape[1], MAX_CENTRES, _MAX_KERNEL_ROWS)
-    fit = fit_network if len(rows) > enough else fit_kernel
+    fit = fit_network if len(rows) > _MAX_KERNEL_ROWS else fit_kernel
     estimator = fit(preparation.transform(rows), (target - mean) / std, sources)
     return Regressor(preparation, estimator, mean, std)
 
