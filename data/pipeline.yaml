@@ -9,9 +9,21 @@ corpora:
   netflix-public: {path: sample/netflix-public.jsonl, citation: synthetic}
   panel: {path: sample/votes.csv, kind: votes, method: p910, scale: {min: 1, max: 5}, citation: synthetic}
   duels: {path: sample/pairs.csv, kind: pairs, anchors: sample/anchors.csv, citation: synthetic}
+  studio:
+    path: sample/studio.csv
+    scale: {min: 1, max: 5}
+    clips: sample/videos/encodes
+    references: sample/videos/sources
+    citation: synthetic
+splits: {val: 0.1, test: 0.2}
+models:
+  nano: {features: [adm2, vif_scale2, vif_scale3, motion2]}
+evaluations:
+  metrics: {predictors: [vmaf, psnr, nano]}
 studies:
+  nano: {model: nano}
   regressor:
     model: sample/regressor.onnx
     table: sample/frames.parquet
     groups: {vif: [vif_scale0, vif_scale1, vif_scale2, vif_scale3]}
-splits: {val: 0.1, test: 0.1}
+exports: [huggingface, dover]
