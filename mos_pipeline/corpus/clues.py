@@ -10,7 +10,7 @@ from enum import IntEnum
 from mos_pipeline.base import engine
 from mos_pipeline.base.text import VIDEO_SUFFIX
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS
-from mos_pipeline.corpus.dedup import Shard, starts
+from mos_pipeline.corpus.shards import Shard, starts
 
 # A clip that nothing else is known about is its own source, under this prefix.
 OWN = "clip:"

@@ -16,7 +16,7 @@ from mos_pipeline.base.errors import Refusal, did_you_mean, some
 from mos_pipeline.base.statistics import Codes, Floats, Matrix
 from mos_pipeline.base.text import normalised
 from mos_pipeline.catalog.feature_names import plain_name
-from mos_pipeline.corpus.dedup import Shard, starts
+from mos_pipeline.corpus.shards import Shard, starts
 from mos_pipeline.manifest import PEOPLE
 from mos_pipeline.readers import cells
 

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from mos_pipeline.base import engine
 from mos_pipeline.base.statistics import Codes
 from mos_pipeline.corpus.clues import OWN, Link, create_clues
-from mos_pipeline.corpus.dedup import Shard, create_shard_rows, starts
+from mos_pipeline.corpus.shards import Shard, create_shard_rows, starts
 from mos_pipeline.readers import cells
 
 _DOUBTS = {

@@ -1,7 +1,7 @@
 """`dedup_report`: each row that lost to a duplicate."""
 
 from mos_pipeline.base.outcome import Outcome
-from mos_pipeline.corpus.dedup import write_dedup_report
+from mos_pipeline.corpus.decisions import write_dedup_report
 from mos_pipeline.corpus.outcome import UnifiedOutcome
 from mos_pipeline.steps.names import DECISIONS, UNIFIED
 from mos_pipeline.store.formats import describe_parquet

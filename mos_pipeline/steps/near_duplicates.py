@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from mos_pipeline.base import engine
 from mos_pipeline.base.parallel import WORKERS, ordered_map, with_progress
 from mos_pipeline.corpus import footage
-from mos_pipeline.corpus.dedup import Shard, create_shard_rows, starts
 from mos_pipeline.corpus.outcome import JoiningPair, NearDuplicatesOutcome, ShownClip
+from mos_pipeline.corpus.shards import Shard, create_shard_rows, starts
 from mos_pipeline.corpus.sources import source_codes
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.steps import fingerprints

@@ -1,6 +1,6 @@
 """The shards, as the steps that follow them see them."""
 
-from mos_pipeline.corpus.dedup import Shard
+from mos_pipeline.corpus.shards import Shard
 from mos_pipeline.features.outcome import FeaturesOutcome
 from mos_pipeline.ingest.outcome import ShardOutcome
 from mos_pipeline.steps import names

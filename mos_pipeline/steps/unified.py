@@ -7,6 +7,7 @@ from mos_pipeline.corpus.unify import UnifiedFiles, unify
 from mos_pipeline.steps.names import DECISIONS, UNIFIED_PARQUET
 from mos_pipeline.steps.shards import upstream_shards
 from mos_pipeline.store.formats import describe_parquet
+from mos_pipeline.store.json_lines import staged_json_lines
 from mos_pipeline.store.seals import fingerprint
 from mos_pipeline.store.step import Work
 
@@ -17,7 +18,7 @@ _DROPS = "dropped_rows.parquet"
 def compute(work: Work) -> UnifiedOutcome:
     """Deduplicate the shards, and write them as one."""
     parquet = work.stage(UNIFIED_PARQUET)
-    with work.stream(_JSONL) as jsonl:
+    with staged_json_lines(work, _JSONL) as jsonl:
         files = UnifiedFiles(parquet, jsonl, work.stage(_DROPS), work.stage(DECISIONS))
         outcome = unify(upstream_shards(work), files, work.scratch)
 

@@ -1,15 +1,17 @@
 """Writing tables so that the same rows always give the same bytes."""
 
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from mos_pipeline.base.engine import Connection, literal, query_block
 from mos_pipeline.base.outcome import Typed
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 BUILD_KEY = "mos_pipeline.build"
 BATCH_ROWS = 2**16
@@ -40,19 +42,16 @@ def write_parquet(path: Path, rows: pa.RecordBatchReader, build: str | None = No
             writer.write(batch)
 
 
-def json_lines(database: Connection, table: pa.Table) -> list[pa.Buffer]:
-    """The table as JSON Lines, in pieces that are ready to write."""
-    members = ", ".join(
-        f"{literal(name)}, #{position}" for position, name in enumerate(table.column_names, 1)
-    )
-    sql = f"SELECT json_object({members}) || chr(10) FROM block"
-    lines = query_block(database, sql, table).column(0)
-    # An Arrow string array keeps its values end to end, so its buffer is the text itself.
-    return [
-        chunk.buffers()[2][: pc.sum(pc.binary_length(chunk)).as_py()]
-        for chunk in lines.chunks
-        if len(chunk)
-    ]
+def rebatched(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """The same rows in tables that are large enough to be row groups."""
+    waiting: list[pa.RecordBatch] = []
+    for batch in batches:
+        waiting += [batch] if len(batch) else []
+        if sum(map(len, waiting)) >= BATCH_ROWS:
+            yield pa.Table.from_batches(waiting)
+            waiting = []
+    if waiting:
+        yield pa.Table.from_batches(waiting)
 
 
 def describe_parquet(path: Path, outcome: Typed) -> Typed:
@@ -65,14 +64,14 @@ def describe_parquet(path: Path, outcome: Typed) -> Typed:
     return outcome
 
 
-def describe_frame(table: pd.DataFrame, outcome: Typed) -> Typed:
+def describe_frame(table: "pd.DataFrame", outcome: Typed) -> Typed:
     """The outcome, with the size and columns of its main table filled in."""
     outcome.rows = len(table)
     outcome.columns = {name: str(kind) for name, kind in table.dtypes.items()}
     return outcome
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
+def write_csv(path: Path, table: "pd.DataFrame") -> None:
     """Write a table for spreadsheets, in which text that looks like a formula stays text."""
     text = table.select_dtypes(exclude=["number", "bool"]).map(_defused)
     table.assign(**text).to_csv(path, index=False, lineterminator="\n")

@@ -6,7 +6,7 @@ from pathlib import Path
 from mos_pipeline.base import engine
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.corpus.clues import OWN
-from mos_pipeline.corpus.dedup import Shard
+from mos_pipeline.corpus.shards import Shard
 from mos_pipeline.corpus.sources import create_sourced_rows
 from mos_pipeline.manifest import Splits
 from mos_pipeline.store.formats import BATCH_ROWS, write_parquet

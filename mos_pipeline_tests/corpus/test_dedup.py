@@ -1,3 +1,4 @@
+import json
 import tempfile
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mos_pipeline.corpus import writing
 from mos_pipeline.ingest.schema import AUDIT
 from mos_pipeline_tests.project import Project, clips, sha
 
@@ -130,3 +132,26 @@ def test_an_excluded_clips_hash_is_excluded_in_every_entry(project):
     assert [row["src"] for row in project.table("training_set")] == ["clip0", "other0"]
     assert project.drops == [(1, "dropped_excluded"), (2, "dropped_excluded")]
     assert project.summary["corpora"]["konvid-150k"]["dropped_excluded"] == 1
+
+
+@pytest.mark.parametrize("piece", [1, 7, 1000])
+def test_both_formats_and_the_decisions_are_right_however_pieces_are_cut_or_reused(
+    project, monkeypatch, piece
+):
+    monkeypatch.setattr(writing, "_PIECE_ROWS", piece)
+    names = ("konvid-1k", "konvid-150k", "youtube-ugc")
+    shards = {name: [rated(f"{name}{n}", 3, 1, (name, n)) for n in range(5)] for name in names}
+    project.shards(shards).run()
+    shards[names[2]].append(rated("better", 4, 0.5, (names[0], 1)))
+    project.shards(shards).run()
+    lines = (project.out / "unified_corpus.jsonl").read_text().splitlines()
+    assert list(map(json.loads, lines)) == project.rows
+    assert len(lines) == 15
+    [lost] = project.table("dedup_report")
+    assert (lost["src"], lost["line"], lost["winner_src"], lost["winner_line"]) == (
+        "konvid-1k1",
+        2,
+        "better",
+        6,
+    )
+    assert [audit["rows_out"] for audit in project.summary["corpora"].values()] == [4, 5, 6]

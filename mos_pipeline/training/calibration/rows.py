@@ -9,7 +9,7 @@ import numpy as np
 from mos_pipeline.base import engine
 from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.corpus.clues import OWN
-from mos_pipeline.corpus.dedup import Shard, create_shard_rows
+from mos_pipeline.corpus.shards import Shard, create_shard_rows
 from mos_pipeline.readers import cells
 from mos_pipeline.readers.cells import Mask
 from mos_pipeline.training.calibration.curve import Means

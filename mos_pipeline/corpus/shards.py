@@ -1,0 +1,64 @@
+"""The shards laid end to end, where a row is known by its `position`."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from mos_pipeline.base import engine
+from mos_pipeline.ingest.outcome import ShardOutcome
+from mos_pipeline.ingest.schema import EXCLUDED, IDENTITY, SHARD
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One entry's published rows and ledger, with what has been measured or joined for them."""
+
+    name: str
+    rows: Path
+    drops: Path
+    outcome: ShardOutcome
+    features: Path | None = None  # `src`, `frame`, and a column for each feature
+    clip_features: Path | None = None  # `row` in the shard, and each feature's mean over frames
+    vmaf_model: str | None = None  # of the measured or joined `vmaf`, where that is known
+
+
+def starts(shards: Sequence[Shard]) -> list[int]:
+    """Where each shard begins when all are laid end to end, and where the last ends."""
+    return [0, *itertools.accumulate(shard.outcome.rows for shard in shards)]
+
+
+def create_shard_rows(db: engine.Connection, shards: Sequence[Shard]) -> None:
+    """The view `shard_rows`: all shards' rows, each with its `position` in input order.
+
+    A measured or joined `vmaf` fills the labels' gaps. Rows with the hash of a clip that any entry
+    excludes are not there, but in the view `excluded_rows`.
+    """
+    places = list(zip(shards, starts(shards), strict=False))
+    measured = " UNION ALL ".join(
+        f"SELECT {start} + row AS position, vmaf FROM {engine.parquet_scan([shard.clip_features])}"
+        for shard, start in places
+        if shard.clip_features and "vmaf" in pq.read_schema(shard.clip_features).names
+    )
+    ledgers = [shard.drops for shard in shards if shard.outcome.counters[EXCLUDED]]
+    hashes = f"SELECT src_sha256 FROM {engine.parquet_scan(ledgers)} WHERE reason = '{EXCLUDED}'"
+    is_excluded = f"coalesce(src_sha256 IN ({hashes}), false)" if ledgers else "false"
+    columns = ", ".join(name for name in SHARD.names if name != "vmaf")
+    labelled = f"""
+        SELECT {starts(shards)}[file_index::BIGINT + 1] + file_row_number AS position,
+               {IDENTITY} AS identity, {columns}, vmaf, false AS is_measured
+        FROM {engine.parquet_scan(shard.rows for shard in shards)}
+    """
+    if measured:
+        labelled = f"""
+            SELECT labels.* REPLACE (
+                coalesce(labels.vmaf, measured.vmaf) AS vmaf,
+                labels.vmaf IS NULL AND measured.vmaf IS NOT NULL AS is_measured)
+            FROM ({labelled}) AS labels LEFT JOIN ({measured}) AS measured USING (position)
+        """
+    db.execute(f"""
+        CREATE VIEW shard_rows AS FROM ({labelled}) WHERE NOT {is_excluded};
+        CREATE VIEW excluded_rows AS FROM ({labelled}) WHERE {is_excluded}
+    """)
