@@ -24,7 +24,7 @@ from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.statistics import Floats
 from mos_pipeline.readers import streams
 from mos_pipeline.readers.grids.delimited import open_delimited
-from mos_pipeline.readers.records.json_document import parsing_json
+from mos_pipeline.readers.records.json_document import ASIDE, parsing_json
 from mos_pipeline.readers.records.json_layouts import holds_records
 from mos_pipeline.readers.records.rows import records_table
 from mos_pipeline.readers.table import Options, Table, Unreadable, columns_table
@@ -44,7 +44,7 @@ def open_json_log(source: Source, options: Options) -> Table:
         log = from_json(text, cache_strings="keys")
     except ValueError:
         with parsing_json(source.name):
-            log = json.loads(_INF.sub(r"\1Infinity", _NAN.sub(":null", text)))
+            log = json.loads(_INF.sub(r"\1Infinity", _NAN.sub(":null", re.sub(ASIDE, "", text))))
     top = log if isinstance(log, dict) else {}
     frames = top["frames"] if "frames" in top else _merged(top)
     if not (frames and isinstance(frames, list)):
@@ -92,7 +92,7 @@ def open_xml_log(source: Source, options: Options) -> Table:
 
 
 def open_csv_log(source: Source, options: Options) -> Table:
-    """libvmaf's CSV. One that is damaged or was saved again is read as any text table is."""
+    """libvmaf's CSV. One that is damaged is read as any text table is."""
     text, encoding = streams.decoded(source, options.encoding, limits.TEXT_TABLE_BYTES)
     header, *lines = (line.removesuffix(",") for line in text.strip("\r\n").splitlines())
     names = ["frame", *header.split(",")[1:]]
@@ -100,7 +100,8 @@ def open_csv_log(source: Source, options: Options) -> Table:
         if text.startswith("Frame") and lines and all(lines):
             matrix = np.loadtxt(lines, delimiter=",", comments=None, ndmin=2)
             return replace(_matrix_table(source.name, names, matrix, 2), encoding=encoding)
-    return open_delimited(source, options)
+    table = open_delimited(source, options)
+    return replace(table, columns=["frame", *table.columns[1:]], is_log=True)
 
 
 def open_stats(source: Source, options: Options) -> Table:
@@ -138,16 +139,17 @@ def _merged(log: dict[str, Any]) -> list[Any]:
     broken = []
     for metric, rows in log.items():
         for row in rows if holds_records(rows) else ():
-            if not (isinstance(row, dict) and isinstance(row.get("n"), int)):
+            number = str(row.get("n")).removesuffix(".0") if isinstance(row, dict) else ""
+            if not number.isdecimal():
                 broken.append(str(row))
                 continue
-            frame = frames.setdefault(row["n"], {"frameNum": row["n"] - 1})
+            frame = frames.setdefault(int(number), {"frameNum": int(number) - 1})
             for key, value in row.items():
                 # libvmaf's psnr_y may come beside ffmpeg's, and `scale_0` alone says nothing.
                 is_unclear = key in frame or key.startswith("scale_")
                 if key != "n":
                     frame[f"{metric}_{key}" if is_unclear else key] = value
-    return [frames[number] for number in sorted(frames)] + broken
+    return [frames[at] for at in sorted(frames)] + broken
 
 
 def _log_table(name: str, rows: list[tuple[int, Any]]) -> Table:

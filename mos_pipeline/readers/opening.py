@@ -1,7 +1,6 @@
 """Choosing a reader by what a file holds, since names often mislead."""
 
 import re
-from dataclasses import replace
 
 from mos_pipeline.base import limits
 from mos_pipeline.base.errors import Refusal
@@ -10,7 +9,7 @@ from mos_pipeline.readers.grids.delimited import open_delimited
 from mos_pipeline.readers.grids.workbook import open_workbook
 from mos_pipeline.readers.matrices import open_matlab, open_npy
 from mos_pipeline.readers.parquet import open_parquet
-from mos_pipeline.readers.records.json_document import open_json_document
+from mos_pipeline.readers.records.json_document import ASIDE, open_json_document
 from mos_pipeline.readers.records.json_lines import open_json_lines
 from mos_pipeline.readers.records.sureal import open_sureal
 from mos_pipeline.readers.table import Options, Table
@@ -36,8 +35,6 @@ def open_table(source: Source, options: Options) -> Table:
             f"{source.name} has over {limits.COLUMNS:,} columns, which is the limit. Save it with "
             "one row to a clip, vote or frame."
         )
-    if table.is_grid and table.columns[:1] in (["Frame"], ["frameNum"]):
-        return replace(table, columns=["frame", *table.columns[1:]], is_log=True)
     return table
 
 
@@ -66,6 +63,8 @@ def _open(source: Source, options: Options) -> Table:
         return logs.open_stats(source, options)
     if suffix == "py":
         return open_sureal(source, options)
+    if start.startswith((b"```", b"#", b"//")):
+        start = re.sub(ASIDE.encode(), b"", start).lstrip()
     if not (suffix in ("json", "jsonl", "ndjson") or re.match(rb'(\[\s*)?\{\s*"', start)):
         return open_delimited(source, options)
     if _JSON_LOG.search(start):

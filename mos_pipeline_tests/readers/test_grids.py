@@ -28,9 +28,10 @@ def test_a_header_repeated_in_another_order_holds_for_the_rows_below(project, mo
     assert lines(table) == ([2, 4, 5, 7], [])
 
 
-def test_a_second_table_with_other_columns_is_refused(project):
+@pytest.mark.parametrize("header", ["clip,n,mos", "name,std,score"])
+def test_a_second_table_with_other_columns_is_refused(project, header):
     with pytest.raises(Refusal, match="line 3: a second table"):
-        columns(opened(project, "a.csv", "clip,mos,sd\na,4,1\nclip,n,mos\nb,3,2\n"))
+        columns(opened(project, "a.csv", f"clip,mos,sd\na,4,1\n{header}\nb,3,2\n"))
 
 
 @pytest.mark.parametrize(
@@ -53,6 +54,9 @@ def test_a_line_that_is_plainly_no_row_is_not_counted_as_one(project, text):
 def test_a_line_that_may_be_a_row_is_read_or_reported(project):
     table = opened(project, "a.csv", "clip,mos\n#1,4\n# b,3\n---x,2\nmean_street,1\n")
     assert (columns(table)["clip"], lines(table)[1]) == (["#1", "---x", "mean_street"], [3])
+    assert lines(opened(project, "a.csv", "rater,clip,mos\nAnn,a,4\nSum,a,3\n"))[0] == [2, 3]
+    assert lines(opened(project, "a.csv", "rater,clip,mos\nSum,1,4\nSum,2,3\n"))[0] == [2, 3]
+    assert lines(opened(project, "a.csv", "name,b,score\n#1,#2,a\n"))[0] == [2]
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ LOGS = {
     + "".join(f'<frame frameNum="{n}" adm2="{a}" vmaf="{v}"/>' for n, a, v in FRAMES)
     + "</frames></VMAF>",
     "libvmaf.csv": "Frame,adm2,vmaf,\n" + "".join(f"{n},{a},{v},\n" for n, a, v in FRAMES),
-    "resaved.csv": "Frame;adm2;vmaf\n0;0.95;88.5\n1;0.75;60\n",
+    "spaced.csv": "Frame,adm2,vmaf,\n0,0.95,88.5,\n\n1,0.75,60,\n",
 }
 
 
@@ -53,7 +53,7 @@ def test_a_log_tells_what_it_says_of_itself(project):
     assert (table.vmaf_model, table.tool_version, table.clip) == ("vmaf_v0.6.1", "3.0.0", None)
     assert log(project, "libvmaf.xml").tool_version == "3.0.0"
     assert log(project, "metrics.json").clip == "park.mp4"
-    assert not log(project, "a.csv", "clip,vmaf\na,3\n").is_log
+    assert not log(project, "a.csv", "Frame,clip,vmaf\n0,a,3\n").is_log
 
 
 def test_metrics_are_merged_by_frame_and_none_overwrites_another(project):

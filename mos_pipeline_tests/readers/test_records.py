@@ -39,6 +39,8 @@ SAVED = {
     "columns.json": FRAME.set_index("name").to_json(),
     "split.json": FRAME.to_json(orient="split"),
     "split-index.json": FRAME.set_index("name").to_json(orient="split"),
+    "fenced.json": f"```json\n// ratings\n{FRAME.to_json(orient='records', indent=1)}\n```",
+    "fenced.jsonl": f"```\n# ratings\n{FRAME.to_json(orient='records', lines=True)}```",
     "cells.mat": matlab(
         name=CELLS[:, None], mos=np.array(SCORES)[:, None], version=2, other=[1, 2]
     ),

@@ -13,8 +13,9 @@ from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.parallel import ordered_map
 from mos_pipeline.readers import streams
 from mos_pipeline.readers.cells import mask
-from mos_pipeline.readers.grids.grid import Grid, grid_table
+from mos_pipeline.readers.grids.grid import grid_table
 from mos_pipeline.readers.grids.layout import SAMPLE_ROWS, Layout, find_layout
+from mos_pipeline.readers.grids.lines import Grid
 from mos_pipeline.readers.table import BLOCK_BYTES, Options, Table, Unreadable
 from mos_pipeline.store.sources import Source
 

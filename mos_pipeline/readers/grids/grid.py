@@ -1,8 +1,6 @@
 """Rows of text cells, from a text table or a sheet, cut into the header's columns."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, pairwise
 
 import numpy as np
@@ -14,21 +12,15 @@ from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.text import normalised
 from mos_pipeline.readers.cells import Mask, mask, matches
 from mos_pipeline.readers.grids.layout import Layout, filled_width
-from mos_pipeline.readers.table import Block, Options, Table, Unreadable
-
-_NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
-_UNIT = re.compile(r"[(\[].*[)\]]|-+|")
-_RULE = re.compile(r"(```|~~~).*|[-=:+ ]{3,}")
-_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average|mean)(:.*)?")
-
-
-@dataclass(frozen=True)
-class Grid:
-    """Some consecutive rows, each a list of cells."""
-
-    lines: NDArray[np.int64]
-    rows: pa.ListArray
-    unreadable: Sequence[Unreadable] = ()
+from mos_pipeline.readers.grids.lines import (
+    NUMBER,
+    Cells,
+    Grid,
+    drop_ragged,
+    drop_totals,
+    meant_as_rows,
+)
+from mos_pipeline.readers.table import Block, Options, Table
 
 
 def grid_table(
@@ -41,11 +33,18 @@ def grid_table(
         order = np.arange(len(columns))
         for grid, following in pairwise(chain(grids(), [None])):
             assert grid is not None
-            cells = _Cells(grid)
-            is_row, unreadable = _rows(grid, cells, layout, is_last=following is None)
-            headers = dict(_headers(name, grid, cells, layout, options))
+            cells = Cells(grid)
+            is_row, unreadable = meant_as_rows(grid, cells, layout)
+            if following is None:
+                drop_totals(cells, is_row)
+            headers = {
+                at: places
+                for at in _possible_headers(cells, is_row, columns)
+                if layout.has_header
+                and (places := _places(name, grid.lines[at], cells.row(at), columns, options))
+            }
             is_row[list(headers)] = False
-            unreadable += _drop_ragged(grid, cells, layout, is_row)
+            unreadable += drop_ragged(grid, cells, layout, is_row)
 
             orders = np.array([order, *headers.values()])
             at, order = np.flatnonzero(is_row), orders[-1]
@@ -67,97 +66,35 @@ def keys_of(header: Sequence[str]) -> list[tuple[str, int]]:
     return keys
 
 
-class _Cells:
-    """A grid's cells end to end, trimmed, and where each row starts among them."""
+def _possible_headers(cells: Cells, is_row: Mask, columns: list[str]) -> list[int]:
+    """The rows that have the header's words, or no figures where most rows have some."""
 
-    def __init__(self, grid: Grid) -> None:
-        self.text, edges = pc.utf8_trim_whitespace(grid.rows.values), grid.rows.offsets.to_numpy()
-        self.starts, self.widths = edges[:-1], np.diff(edges)
-        self.filled = np.r_[0, np.cumsum(mask(pc.not_equal(self.text, "")))]
+    def count(condition: pa.Array) -> NDArray[np.int64]:
+        so_far = np.r_[0, np.cumsum(mask(condition))]
+        return so_far[cells.starts + cells.widths] - so_far[cells.starts]
 
-    def row(self, at: int) -> list[str]:
-        return self.text.slice(self.starts[at], self.widths[at]).to_pylist()
-
-    def filled_from(self, column: int | NDArray[np.int32]) -> Mask:
-        """Which rows have anything in this column or to its right."""
-        first = self.starts + np.clip(column, 0, self.widths)
-        return self.filled[self.starts + self.widths] > self.filled[first]
+    words = [column.lower() for column in columns if column and not NUMBER.fullmatch(column)]
+    known = count(pc.is_in(pc.ascii_lower(cells.text), pa.array(words, pa.string())))
+    is_wordy = count(pc.ascii_is_decimal(pc.utf8_slice_codeunits(cells.text, 0, 1))) == 0
+    is_wordy &= 2 * (is_wordy & is_row).sum() <= is_row.sum()
+    return np.flatnonzero(is_row & (is_wordy | (known >= max(1, min(2, len(words)))))).tolist()
 
 
-def _rows(
-    grid: Grid, cells: _Cells, layout: Layout, *, is_last: bool
-) -> tuple[Mask, list[Unreadable]]:
-    """Which lines are meant as rows: not comments, rules, units, or totals at the foot."""
-    is_row = cells.filled_from(0) & (grid.lines > layout.header_line)
-    unreadable = [line for line in grid.unreadable if line.line > layout.header_line]
-    rows = np.flatnonzero(is_row)
-    opening = cells.text.take(
-        np.searchsorted(cells.filled, cells.filled[cells.starts[rows]] + 1) - 1
-    )
-    for at in rows[matches(opening, r"^(#|//|```|~~~|[-=:+]{3})")]:
-        row = list(filter(None, cells.row(at)))
-        if row[0].startswith(("#", "//")):
-            could_be_row = cells.widths[at] >= filled_width(layout.columns) > 1 and any(
-                map(_NUMBER.fullmatch, row[1:])
-            )
-            is_row[at] = could_be_row and not row[0].startswith("# ")
-            if could_be_row and not is_row[at]:
-                unreadable.append(
-                    Unreadable(int(grid.lines[at]), "it is commented out", " | ".join(row))
-                )
-        else:
-            is_row[at] = not (row[0].startswith("```") or all(map(_RULE.fullmatch, row)))
-    for at in np.flatnonzero(is_row & (grid.lines == layout.header_line + 1)):
-        is_row[at] = not all(map(_UNIT.fullmatch, cells.row(at)))
-    for at in np.flatnonzero(is_row)[::-1] if is_last else ():
-        if not _TOTAL.fullmatch(next(filter(None, cells.row(at)))):
-            break
-        is_row[at] = False
-    return is_row, unreadable
-
-
-def _headers(
-    name: str, grid: Grid, cells: _Cells, layout: Layout, options: Options
-) -> Iterator[tuple[int, list[int]]]:
-    """Each row that repeats the header, with the place that it gives to each column."""
-    columns = layout.columns[: filled_width(layout.columns)]
-    words = [column.lower() for column in columns if column and not _NUMBER.fullmatch(column)]
-    is_word = pc.is_in(pc.ascii_lower(cells.text), pa.array(words, pa.string()))
-    found = np.searchsorted(cells.starts, np.flatnonzero(mask(is_word)), "right") - 1
-    rows, counts = np.unique(found, return_counts=True)
-    keys = keys_of(columns)
-    for at in rows[(counts >= min(2, len(words) - 1)) & (grid.lines[rows] > layout.header_line)]:
-        row = cells.row(at)
-        places = {key: place for place, key in enumerate(keys_of(row[: filled_width(row)]))}
-        if places.keys() == set(keys):
-            yield at, [places[key] for key in keys]
-        elif (
-            all(row[1:])
-            and not any(map(_NUMBER.fullmatch, row))
-            and options.judge(row) == 1
-            and len(columns) > 1
-        ):
-            raise Refusal(
-                f"{name}, line {grid.lines[at]:,}: a second table starts here, with other columns "
-                f"({some(row, 12)}). Save each table as its own file, and list both under `path`."
-            )
-
-
-def _drop_ragged(grid: Grid, cells: _Cells, layout: Layout, is_row: Mask) -> list[Unreadable]:
-    """Take the rows whose cells may have slipped into other columns out of `is_row`."""
-    # Cells past the header are let through only if they are empty and most rows have them.
-    # Otherwise `clip,3,5,` under `name,mos,std` would be read as a score of 3.
-    least, most, widths = filled_width(layout.columns), len(layout.columns), cells.widths
-    fits = (widths <= most) | ((widths == layout.usual_width) & ~cells.filled_from(most))
-    # Where rows end with a delimiter, one that is a cell short is still as wide as the header.
-    is_short = (widths == least) & (widths < layout.usual_width) & ~cells.filled_from(widths - 1)
-    ragged = is_row & ~(fits & (widths >= least) & ~is_short)
-    is_row &= ~ragged
-    sizes, rows = (widths - is_short)[ragged], grid.rows.filter(ragged).to_pylist()
-    return [
-        Unreadable(line, f"its cells number {size}, not {least}", " | ".join(row))
-        for line, size, row in zip(grid.lines[ragged].tolist(), sizes, rows, strict=True)
-    ]
+def _places(
+    name: str, line: int, row: list[str], columns: list[str], options: Options
+) -> list[int]:
+    """Where a row that repeats the header puts each column; nothing for any other row."""
+    row, keys = row[: filled_width(row)], keys_of(columns)
+    places = {key: place for place, key in enumerate(keys_of(row))}
+    if places.keys() == set(keys):
+        return [places[key] for key in keys]
+    is_wordy = len(row) > 1 and all(row[1:]) and not any(map(NUMBER.fullmatch, row))
+    if is_wordy and options.judge(row) == 1 > options.judge([]):
+        raise Refusal(
+            f"{name}, line {line:,}: a second table starts here, with other columns "
+            f"({some(row, 12)}). Save each table as its own file, and list both under `path`."
+        )
+    return []
 
 
 def _ungrouped(column: pa.Array, decimal_mark: str | None) -> pa.Array:

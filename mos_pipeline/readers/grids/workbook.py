@@ -15,8 +15,9 @@ from mos_pipeline.base import limits
 from mos_pipeline.base.errors import Refusal, did_you_mean, some
 from mos_pipeline.readers import streams
 from mos_pipeline.readers.grids import xlsx
-from mos_pipeline.readers.grids.grid import Grid, grid_table, keys_of
+from mos_pipeline.readers.grids.grid import grid_table, keys_of
 from mos_pipeline.readers.grids.layout import SAMPLE_ROWS, Layout, find_layout
+from mos_pipeline.readers.grids.lines import Grid
 from mos_pipeline.readers.table import Block, Options, Table
 from mos_pipeline.store.sources import Source
 

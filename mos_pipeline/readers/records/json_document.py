@@ -14,6 +14,8 @@ from mos_pipeline.readers.records.sureal import sureal_table
 from mos_pipeline.readers.table import Options, Table
 from mos_pipeline.store.sources import Source
 
+ASIDE = r"(?m)^[ \t]*(```|#|//).*"  # a Markdown fence or a comment, on a line of its own
+
 # Numbers stay text, so that an id is spelled as it was typed.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 _BETWEEN = re.compile(r"[\s,]*")
@@ -22,6 +24,7 @@ _BETWEEN = re.compile(r"[\s,]*")
 def open_json_document(source: Source, options: Options) -> Table:
     """An array of records, a run of objects, or one object that holds a table."""
     text, encoding = streams.decoded(source, options.encoding)
+    text = re.sub(ASIDE, "", text)
     with parsing_json(source.name):
         values = _values(text, len(text) - len(text.lstrip()))
         if len(values) == 1 and isinstance(document := values[0][1], dict):

@@ -1,5 +1,6 @@
 """JSON Lines: a block at a time where all its lines are alike, else line by line."""
 
+import re
 from codecs import BOM_UTF8
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from pydantic_core import from_json
 from mos_pipeline.base import limits
 from mos_pipeline.base.parallel import ordered_map
 from mos_pipeline.readers import streams
+from mos_pipeline.readers.records.json_document import ASIDE
 from mos_pipeline.readers.records.rows import Numbered, records_block
 from mos_pipeline.readers.table import BLOCK_BYTES, Block, Table, Unreadable
 from mos_pipeline.store.sources import Source
@@ -126,9 +128,12 @@ def _typed(
 
 
 def _lines(chunk: Chunk) -> dict[int, bytes]:
-    """The lines that are not blank, by number."""
-    lines = (line.removeprefix(BOM_UTF8).strip(b" \t\r\x1a") for line in chunk[1].split(b"\n"))
-    return {number: line for number, line in zip(chunk[0], lines, strict=False) if line}
+    """The lines that are not blank or comments, by number."""
+    lines = (line.removeprefix(BOM_UTF8).strip(b" \t\r\x1a,") for line in chunk[1].split(b"\n"))
+    numbered = zip(chunk[0], lines, strict=False)
+    return {
+        at: line for at, line in numbered if line[:1] == b"{" or re.sub(ASIDE.encode(), b"", line)
+    }
 
 
 def _records(lines: Mapping[int, bytes]) -> Numbered:
