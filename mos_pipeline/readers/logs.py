@@ -50,14 +50,11 @@ def open_json_log(source: Source, options: Options) -> Table:
     if not (frames and isinstance(frames, list)):
         raise Refusal(f"{source.name} has no list of frames at its top. Give one log to a file.")
     rows = [_frame(frame) if isinstance(frame, dict) else frame for frame in frames]
-    asset, params = (
-        top[key] if isinstance(top.get(key), dict) else {} for key in ("asset", "params")
-    )
     return replace(
         _log_table(source.name, list(enumerate(rows, 1))),
         encoding=encoding,
-        clip=_file_name(top.get("input_file_dist") or asset.get("dis_path")),
-        vmaf_model=_model(params.get("model")),
+        clip=_file_name(top.get("input_file_dist") or _under(top, "asset", "dis_path")),
+        vmaf_model=_model(_under(top, "params", "model")),
         tool_version=str(top.get("version") or top.get("executorId") or "") or None,
     )
 
@@ -65,7 +62,8 @@ def open_json_log(source: Source, options: Options) -> Table:
 def open_xml_log(source: Source, options: Options) -> Table:
     """libvmaf's XML."""
     text, encoding = streams.decoded(source, options.encoding)
-    frames, about, depth = [], {}, 0
+    frames, depth = [], 0
+    about: dict[str, str] = {}
     try:
         for event, element in ElementTree.iterparse(io.StringIO(text.lstrip()), ("start", "end")):
             depth += 1 if event == "start" else -1
@@ -170,6 +168,10 @@ def _matrix_table(name: str, names: list[str], matrix: Floats, first_line: int) 
     columns = dict(zip(names, map(pa.array, np.ascontiguousarray(matrix.T)), strict=True))
     columns["frame"] = columns["frame"].cast(pa.int64())
     return columns_table(name, columns, first_line, is_log=True)
+
+
+def _under(log: dict[str, Any], section: str, key: str) -> object:
+    return log[section].get(key) if isinstance(log.get(section), dict) else None
 
 
 def _file_name(path: object) -> str | None:

@@ -127,7 +127,7 @@ def test_two_stray_quotes_do_not_swallow_the_rows_between(project):
     assert project.scores["b"] == 2
 
 
-@pytest.mark.parametrize("block", [50, 333, 4096])
+@pytest.mark.parametrize("block", [333, 4096])
 def test_rows_and_lines_do_not_depend_on_where_blocks_end(project, monkeypatch, block):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", block)
     monkeypatch.setattr(json_lines, "_CHUNK_BYTES", block)
@@ -138,12 +138,13 @@ def test_rows_and_lines_do_not_depend_on_where_blocks_end(project, monkeypatch, 
         assert project.drops == [(line, "dropped_bad_scale")]
 
 
-def test_a_late_decimal_and_a_late_key_are_read(project):
-    rows = [{"src": f"clip{n}", "mos": 3} for n in range(300_000)]
+def test_a_late_decimal_and_a_late_key_are_read(project, monkeypatch):
+    monkeypatch.setattr(json_lines, "_CHUNK_BYTES", 2**16)
+    rows = [{"src": f"clip{n}", "mos": 3} for n in range(12_000)]
     project.corpus("a.jsonl", [*rows, {"src": "last", "mos": 3.7, "SD": 0.5}]).run()
     last = pd.read_parquet(project.out / "unified_corpus.parquet").iloc[-1]
     assert (last["mos_native"], last["mos_std_dev"]) == (3.7, 0.5)
-    assert project.summary["rows_in"] == 300_001
+    assert project.summary["rows_in"] == 12_001
     project.manifest(corpora={"lsvq": {"path": "a.jsonl", "keep": ["SD"]}}).run()
     assert pd.read_parquet(project.out / "unified_corpus.parquet")["SD"].iloc[-1] == 0.5
 

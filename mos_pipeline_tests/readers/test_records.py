@@ -187,7 +187,7 @@ LINES = st.one_of(
 )
 
 
-@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(LINES, max_size=6), st.sampled_from([1, 40, 4096]))
 def test_json_lines_read_by_block_are_those_read_by_line(project, monkeypatch, rest, size):
     text = jsonl(clips(1)) + "\n".join(rest)

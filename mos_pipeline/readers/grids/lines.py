@@ -65,14 +65,14 @@ def meant_as_rows(grid: Grid, cells: Cells, layout: Layout) -> tuple[Mask, list[
             is_row[at] = is_as_wide or has_number
         else:
             is_row[at] = not (first.startswith("```") or all(map(_RULE.fullmatch, [first, *rest])))
-    for at in np.flatnonzero(is_row & (grid.lines == layout.header_line + 1)):
+    for at in np.flatnonzero(is_row & (grid.lines == layout.header_line + 1)).tolist():
         is_row[at] = not all(map(_UNIT.fullmatch, cells.row(at)))
     return is_row, unreadable
 
 
 def drop_totals(cells: Cells, is_row: Mask) -> None:
     """Take the last rows out of `is_row` if they hold only figures and a word such as Total."""
-    for at in np.flatnonzero(is_row)[::-1]:
+    for at in map(int, np.flatnonzero(is_row)[::-1]):
         word, *rest = filter(None, cells.row(at))
         is_named = any(cell[0].isalpha() and not _TOTAL.fullmatch(cell) for cell in rest)
         is_elsewhere = pc.equal(cells.text, word).true_count > 1 + rest.count(word)

@@ -43,7 +43,7 @@ def records_in(name: str, document: Any, judge: Judge) -> list[Any]:
     if len(tables) > 1:
         raise Refusal(f"{name} holds several tables ({some(tables)}). Save each as its own file.")
     if tables:
-        return nested[tables[0]]
+        return document[tables[0]]
     if isinstance(nested.get("columns"), list) and isinstance(nested.get("data"), list):
         return _from_split_layout(nested, judge)
     if nested and len(nested) == len(document):

@@ -23,6 +23,7 @@ from mos_pipeline.readers.records.rows import Numbered, records_block
 from mos_pipeline.readers.table import BLOCK_BYTES, Block, Table, Unreadable
 from mos_pipeline.store.sources import Source
 
+_ASIDE = re.compile(ASIDE.encode())
 _CHUNK_BYTES = 2 * BLOCK_BYTES
 # A key whose values in a block have several of these types is taken to have the last.
 _TYPES = {
@@ -81,7 +82,7 @@ def _chunks(source: Source, recoded: bytes | None, size: int) -> Iterator[Chunk]
     ):
         if b"\n" not in data:  # a classic Mac file
             data = data.replace(b"\r", b"\n")
-        count = np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n")) + 1
+        count = int(np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n"))) + 1
         if len(data) - data.rfind(b"\n", 0, -1) > limits.LINE_BYTES:
             raise streams.long_line(source.name, first + count - 1)
         yield range(first, first + count), data
@@ -129,11 +130,11 @@ def _typed(
 
 def _lines(chunk: Chunk) -> dict[int, bytes]:
     """The lines that are not blank or comments, by number."""
-    lines = (line.removeprefix(BOM_UTF8).strip(b" \t\r\x1a,") for line in chunk[1].split(b"\n"))
-    numbered = zip(chunk[0], lines, strict=False)
-    return {
-        at: line for at, line in numbered if line[:1] == b"{" or re.sub(ASIDE.encode(), b"", line)
-    }
+    numbered = () if chunk[1].isspace() else zip(chunk[0], chunk[1].split(b"\n"), strict=False)
+    lines = (
+        (at, line.removeprefix(BOM_UTF8).strip(b" \t\r\x1a,")) for at, line in numbered if line
+    )
+    return {at: line for at, line in lines if line[:1] == b"{" or (line and not _ASIDE.match(line))}
 
 
 def _records(lines: Mapping[int, bytes]) -> Numbered:
