@@ -39,8 +39,12 @@ def parted_sources(
 ) -> list[tuple[int, int]]:
     """The pairs of sources that the manifest keeps apart.
 
-    `rows` has, for each row with a video, its `position`, `entry`, `corpus`, `src` and `content`.
+    `rows` has, for each row with a video, its `position`, `entry`, `corpus`, `src` and `content`,
+    and the `winner_corpus` and `winner_src` that the list of pairs knows it by.
     """
+    own = rows.select(["position", "entry", "corpus", "src", "content"])
+    listed = rows.select(["position", "winner_corpus", "winner_corpus", "winner_src", "content"])
+    rows = pa.concat_tables([own, listed.rename_columns(own.column_names)])
     names = sorted({name for pair in not_same for name in pair})
     found = dict(_positions(names, rows))
     for first, second in not_same:

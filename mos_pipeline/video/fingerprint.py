@@ -113,11 +113,12 @@ def picture_codes(grey: Pictures) -> tuple[Codes, list[int]]:
         contrast = smooth @ steepness @ smooth.T + 1.5 * _NOISE
         # Up to scale, the DCT of the picture that has these evened slopes.
         dct = slopes @ (rise / contrast) @ cosines.T + cosines @ (run / contrast) @ slopes.T
-        dct = dct.reshape(len(VIEWS), -1)[:, lowest] / frequencies[lowest]
+        dct = dct.reshape(len(VIEWS), -1)[:, lowest]
         # Grain has slopes too, but they cancel out.
         lasting = np.hypot(smooth @ rise[0] @ smooth.T, smooth @ run[0] @ smooth.T)
         detail = np.mean(np.minimum(steepness[0], lasting) > _NOISE)
-        if detail >= _LEAST_DETAIL and np.median(np.abs(dct[0])) >= _LEAST_COEFFICIENT:
+        typical = np.median(np.abs(dct[0]) / frequencies[lowest])
+        if detail >= _LEAST_DETAIL and typical >= _LEAST_COEFFICIENT:
             codes.append(np.packbits(dct > 0, axis=1))
             shown.append(number)
     return np.array(codes, np.uint8).reshape(-1, len(VIEWS), BITS // 8), shown

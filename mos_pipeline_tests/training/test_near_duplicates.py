@@ -1,6 +1,7 @@
 """The same footage under two names ends up in one source."""
 
 import base64
+import hashlib
 import shutil
 
 import numpy as np
@@ -68,6 +69,7 @@ def test_a_copy_in_another_corpus_keeps_its_row_and_follows_its_source_into_test
     assert base64.b64decode(pair.b.thumbnail).startswith(b"\xff\xd8")
 
 
+@pytest.mark.slow
 def test_only_new_content_is_decoded_and_a_broken_file_is_listed(project, videos):
     project.write("videos/web/broken.mp4", b"not a video")
     describe(project).run()
@@ -160,3 +162,13 @@ def test_a_measured_clip_is_not_decoded_again_and_gives_the_same_pairs(project, 
     project.manifest(**manifest).run()
     assert project.outcome(STEP).counters["videos_fingerprinted_now"] == 2
     assert project.table(STEP) == unmeasured
+
+
+def test_not_same_takes_the_listed_name_of_a_winner_that_has_no_video(project, videos):
+    digest = hashlib.sha256((videos / "lab/beach.mp4").read_bytes()).hexdigest()
+    better = [{"src": "shore", "mos": 3, "mos_std_dev": 0.1, "src_sha256": digest}]
+    manifest = yaml.safe_load((describe(project).data / "pipeline.yaml").read_text())
+    manifest["corpora"]["old"] = {"path": project.write("old.jsonl", better), "scale": ONE_TO_FIVE}
+    assert pairs(project.manifest(**manifest).run()) == [("web", "viral", "old", "shore")]
+    overruled = {"not_same": [["web/viral", "old/shore"]]}
+    assert pairs(project.manifest(**manifest, near_duplicates=overruled).run()) == []

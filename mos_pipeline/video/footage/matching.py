@@ -39,7 +39,7 @@ class Clip:
 
     def is_mostly(self, chosen: NDArray[np.bool_]) -> bool:
         """Whether these frames are most of the clip's time, and most of its pictures."""
-        return min(np.count_nonzero(chosen) / len(chosen), self.weights @ chosen) >= _SHARE
+        return bool(chosen.mean() >= _SHARE and self.weights @ chosen >= _SHARE)
 
 
 def similarity(first: Clip, second: Clip) -> float | None:
