@@ -48,10 +48,10 @@ def records_in(name: str, document: Any, judge: Judge) -> list[Any]:
         return _from_split_layout(nested, judge)
     if nested and len(nested) == len(document):
         return _from_two_levels(name, nested, judge)
-    if not nested and judge(list(document)) < 1:
-        scores = sum(bool(_SCORE.fullmatch(str(value))) for value in document.values())
-        if 2 * scores > len(document) or _are_videos(document):
-            return [{"name": key, "score": value} for key, value in document.items()]
+    scores = sum(bool(_SCORE.fullmatch(str(value))) for value in document.values())
+    is_map = _are_videos(document) or (2 * scores > len(document) and not judge(list(document)))
+    if is_map and not nested:
+        return [{"name": key, "score": value} for key, value in document.items()]
     return [document]
 
 
