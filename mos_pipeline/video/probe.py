@@ -34,7 +34,7 @@ def _timing(video: Video, stream: av.VideoStream) -> tuple[float | None, float |
     if video.raw and video.is_raw:
         stated = video.raw.framerate
         return stated, stream.duration / stated if stated and stream.duration else None
-    if container.format.flags & av.format.Flags.no_timestamps.value:
+    if av.format.Flags.no_timestamps in av.format.Flags(container.format.flags):
         return float(stream.codec_context.framerate or 0) or None, None
     rate = float(stream.average_rate or stream.base_rate or 0) or None
     if stream.duration and stream.time_base:

@@ -7,7 +7,7 @@ slip part way is found too, in memory that does not grow.
 import numpy as np
 from numpy.typing import NDArray
 
-Pixels = NDArray[np.float32]
+Pixels = NDArray[np.floating]
 Flags = NDArray[np.bool_]
 
 WINDOW = 24  # Frames that are judged together. Windows overlap by half.

@@ -86,7 +86,7 @@ class _Crew:
                     self.answers.put((index, result))
             except (EOFError, OSError, pickle.UnpicklingError):
                 if len(ladder.encodes) == 1 and not earlier:
-                    self.answers.put((*owed, _crashed(process.wait(), folder)))
+                    self.answers.put((next(iter(owed)), _crashed(process.wait(), folder)))
                 else:  # Alone in a new process, an encode shows whether it was the cause.
                     self._waiting.extendleft(replace(ladder, encodes={i: owed[i]}) for i in owed)
                 return
