@@ -1,6 +1,7 @@
 """Finding a feature among a table's columns, under any of libvmaf's names for it."""
 
 import re
+from collections.abc import Sequence
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.text import normalised
@@ -29,9 +30,14 @@ def plain_name(name: str) -> str:
 
 def matches(table: Table, name: str) -> list[int]:
     """The columns that come nearest to having this name."""
+    return nearest(table.columns, name)
+
+
+def nearest(columns: Sequence[str], name: str) -> list[int]:
+    """The positions of the names that are the closest spelling of this one."""
     for spelling in (str, normalised, plain_name):
         wanted = spelling(name)
-        if found := [at for at, column in enumerate(table.columns) if spelling(column) == wanted]:
+        if found := [at for at, column in enumerate(columns) if spelling(column) == wanted]:
             return found
     return []
 

@@ -14,8 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from mos_pipeline.base.errors import Refusal, did_you_mean, some
 from mos_pipeline.base.statistics import Codes, Floats, Matrix
-from mos_pipeline.base.text import normalised
-from mos_pipeline.catalog.feature_names import plain_name
+from mos_pipeline.catalog.feature_names import nearest
 from mos_pipeline.corpus.shards import Shard, starts
 from mos_pipeline.manifest import PEOPLE
 from mos_pipeline.readers import cells
@@ -95,13 +94,12 @@ class Clips:
     def resolve(self, name: str) -> str:
         """The feature or column that a name means, under any of libvmaf's spellings."""
         known = list(dict.fromkeys([*self.features, *self.columns]))
-        # Where there is one for each plane, PSNR means that of the luma.
-        for spelling in (str, normalised, plain_name, lambda x: plain_name(x).replace("nry", "nr")):
-            found = [each for each in known if spelling(each) == spelling(name)]
-            if len(found) > 1:
-                raise Refusal(f"'{name}' could be {some(found)}. Spell out the one you mean.")
-            if found:
-                return found[0]
+        # Where there is one for each plane, as of PSNR, the luma's is meant.
+        found = [known[at] for at in nearest(known, name) or nearest(known, f"{name}_y")]
+        if len(found) > 1:
+            raise Refusal(f"'{name}' could be {some(found)}. Spell out the one you mean.")
+        if found:
+            return found[0]
         raise Refusal(
             f"No clip has a feature or column '{name}'.{did_you_mean(name, known)} The features "
             f"are: {some(self.features, 30) or 'none'}. Correct the name, or bring it into an "
@@ -154,7 +152,9 @@ class Clips:
                 means = np.append(means, _numbers(table[name].combine_chunks(), dtype))
         if not len(positions):
             return positions, positions, means
-        positions, means = positions[~np.isnan(means)], means[~np.isnan(means)]
+        # A row whose file another entry excludes has no place.
+        usable = ~np.isnan(means) & (self._places.index.get_indexer(positions) >= 0)
+        positions, means = positions[usable], means[usable]
         places = self._places.loc[positions]
         order = np.lexsort((positions, places["lost"]))
         clip, first = np.unique(places["clip"].to_numpy()[order], return_index=True)

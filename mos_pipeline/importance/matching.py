@@ -50,11 +50,9 @@ def match_clips(names: pa.Array, contents: pa.Array, clips: Clips) -> Matches:
 
 def _candidates(names: pa.Array, contents: pa.Array, clips: Clips) -> Iterator[pd.DataFrame]:
     """What each corpus takes the names to mean. A name that lost dedup means its winner."""
-    losers = pq.read_table(
-        clips.decisions, columns=["corpus", "src", "position", "winner_position"]
-    )
-    won = losers["winner_position"].to_numpy()
-    rows = np.append(np.arange(len(clips)), won - np.searchsorted(losers["position"], won))
+    losers = pq.read_table(clips.decisions, columns=["corpus", "src", "src_sha256"]).drop_null()
+    winners = pc.index_in(losers["src_sha256"], clips.column("src_sha256")).to_numpy()
+    rows = np.append(np.arange(len(clips)), winners)
     known = pa.concat_arrays([clips.column("src"), losers["src"].combine_chunks()])
     known_contents = clips.column("content").take(rows)
     corpora = np.append(clips.corpora, losers["corpus"].to_numpy())

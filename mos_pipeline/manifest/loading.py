@@ -100,6 +100,8 @@ def _explain(problem: ErrorDetails, root: yaml.Node | None) -> tuple[str, str]:
     """Where a validation error lies in the file, and what to do about it."""
     node, line, keys = root, 1, []
     for part in problem["loc"]:
+        if isinstance(node, yaml.SequenceNode) and isinstance(part, int):
+            node = node.value[part]
         pairs = node.value if isinstance(node, yaml.MappingNode) else []
         for key, value in pairs:
             if key.value == part:
@@ -128,6 +130,8 @@ def _section(keys: list[str]) -> type[BaseModel]:
     section: Any = Manifest
     for key in keys:
         if field := section.model_fields.get(key):
-            members = (field.annotation, *get_args(field.annotation))
+            members = [field.annotation]
+            for member in members:
+                members += get_args(member)
             section = next((kind for kind in members if hasattr(kind, "model_fields")), section)
     return section

@@ -36,6 +36,7 @@ def test_predictors_are_judged_on_the_clips_that_all_of_them_cover(project):
     assert len(outcome.scatter["mapped"]["adm2"]) == 43
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("predictors", "settings", "clips"),
     [
@@ -50,6 +51,7 @@ def test_a_split_or_a_built_model_chooses_the_rows(project, predictors, settings
     assert set(project.csv("evaluation/e")["n"]) == {clips}
 
 
+@pytest.mark.slow
 def test_a_file_is_run_on_the_features_and_refused_while_its_scaling_is_in_doubt(project):
     onnx.save(linear([3, 1]), project.data / "theirs.onnx")
     scaling = {"feature_mean": [0, 0], "feature_std": [1, 20]}
@@ -61,12 +63,14 @@ def test_a_file_is_run_on_the_features_and_refused_while_its_scaling_is_in_doubt
     assert project.csv("evaluation/e")["srocc"][0] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("predictors", "settings", "words"),
     [
         (["adm3"], {}, "Did you mean 'adm2'?"),
         (["adm2", "content"], {}, "no number from content for 48"),
         (["adm2"], {"split": "val"}, "raise the val share"),
+        ([{"model": "m.onnx", "standardise": True}], {}, "Did you mean 'standardize'?"),
         (["adm2", "adm2"], {}, "listed twice"),
     ],
 )

@@ -82,10 +82,12 @@ def test_intervals_say_what_they_resample(project, labels, over):
     )
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_truth_on_clustered_data():
     assert 0.9 <= coverage(contents=17, trials=150).mean() <= 0.99
 
 
+@pytest.mark.slow
 def test_a_subset_stands_in_only_if_it_keeps_the_signal(project):
     table = frames(600).assign(content=np.arange(600) // 30)
     subsets = {"lean": ["adm2", "motion2"], "blind": ["adm2", "unused"]}

@@ -29,6 +29,7 @@ def test_only_the_corpus_whose_content_agrees_is_joined(project):
     assert "tells them apart with `content`" in project.refusal()
 
 
+@pytest.mark.slow
 def test_a_clip_is_found_under_the_name_that_lost_dedup(project):
     best = lab().assign(src_sha256=[sha(n) for n in range(48)])
     worse = best[::-1].assign(src="old-" + best["src"], mos=100 - best["mos"])
@@ -37,6 +38,7 @@ def test_a_clip_is_found_under_the_name_that_lost_dedup(project):
     assert project.outcome("importance_s").facts["baseline_plcc"] > 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
@@ -51,6 +53,7 @@ def test_a_study_of_someone_elses_model_says_which_rows_it_used(project, setting
     assert words in (project.out / "importance/s.md").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["mos", "teacher"])
 def test_the_test_clips_of_a_table_take_no_part_in_its_subsets(project, target):
     def refits(labels):

@@ -40,12 +40,14 @@ def test_dover_lists_give_each_splits_videos_by_paths_that_open(project):
     assert project.outcome("export_dover").counters["clips_without_video"] == 2
 
 
+@pytest.mark.slow
 def test_dover_lists_follow_a_data_folder_that_moves(project):
     with_videos(project, exports=["dover"]).run()
     project.data = project.data.rename(project.root / "moved")
     assert all(map(Path.is_file, dover_list(project.run().out / "export/dover/train.txt")))
 
 
+@pytest.mark.slow
 def test_a_comma_in_a_path_is_refused_with_a_remedy_that_works(project):
     assert "a link" in with_videos(project, "lab, 2024", exports=["dover"]).refusal()
     (project.root / "link").symlink_to(project.data / "lab, 2024")
@@ -53,6 +55,7 @@ def test_a_comma_in_a_path_is_refused_with_a_remedy_that_works(project):
     assert all(map(Path.is_file, dover_list(project.out / "export/dover/train.txt")))
 
 
+@pytest.mark.slow
 def test_dover_lists_need_videos(project):
     assert "folder of `clips`" in labs(project, exports=["dover"]).refusal()
 

@@ -49,6 +49,7 @@ def test_the_file_takes_raw_features_with_gaps_and_gives_the_targets_units(estim
     assert 0 < wild < 150
 
 
+@pytest.mark.slow
 def test_the_same_rows_give_the_same_bytes_on_any_number_of_threads(estimator):
     files = set()
     for threads in (1, 4):

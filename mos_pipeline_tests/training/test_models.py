@@ -44,6 +44,7 @@ def test_the_scores_are_those_of_the_published_file_on_rows_it_never_saw(project
     assert card(project)["training_sources_sha256"] == digest
 
 
+@pytest.mark.slow
 def test_a_corpus_left_out_shows_the_offset_that_folds_learn(project):
     two = lab("two", seed=1).eval("mos = mos / 2").eval("motion2 = motion2 + 5")
     labs(project, {"one": lab("one"), "two": two}, models=MODEL)
@@ -51,6 +52,7 @@ def test_a_corpus_left_out_shows_the_offset_that_folds_learn(project):
     assert rmse["corpus_left_out"] > 3 * rmse["folds"]
 
 
+@pytest.mark.slow
 def test_a_corpus_is_not_left_out_while_another_shows_its_sources(project):
     tables = {"one": lab("one"), "two": lab("two", seed=1).assign(content=lab("one")["content"])}
     scores = labs(project, tables, models=MODEL).run().csv("models/m_scores")
@@ -58,6 +60,7 @@ def test_a_corpus_is_not_left_out_while_another_shows_its_sources(project):
     assert "one cannot be left out" in project.warnings
 
 
+@pytest.mark.slow
 def test_test_rows_take_no_part_in_a_model_its_folds_or_its_subsets(project):
     def fitted(table):
         study = {"model": "m", "subsets": {"one": ["adm2"]}}
@@ -84,12 +87,14 @@ def test_a_study_of_a_built_model_takes_its_target_and_the_test_rows_with_gaps_t
     assert outcome.facts["baseline_plcc"] == pytest.approx(tested, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_model_with_no_test_rows_says_so(project):
     labs(project, {"lab": lab().drop(columns="split")}, models=MODEL).run()
     assert set(project.csv("models/m_scores")["protocol"]) == {"folds"}
     assert "no test scores" in project.warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "sections", "words"),
     [
@@ -135,6 +140,7 @@ def test_a_target_with_frames_is_learnt_by_frame_and_never_from_itself(project):
     assert set(project.csv("evaluation/e")["n"]) == {12}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["mos", "vmaf"])
 def test_a_winner_takes_the_features_of_its_duplicate(project, target):
     winners = lab().assign(src_sha256=[sha(n) for n in range(48)])
@@ -145,3 +151,12 @@ def test_a_winner_takes_the_features_of_its_duplicate(project, target):
     labs(project, tables, features={"second": frames}, models={"m": model}).run()
     assert card(project)["training_corpora"] == ["first"]
     assert predict(project, winners) == pytest.approx(winners["mos"], abs=7)
+
+
+def test_a_clip_that_another_entry_excludes_shifts_no_features(project):
+    table = lab().assign(src_sha256=[sha(n) for n in range(48)])
+    tables = {"one": table, "two": table[:20].assign(src="copy-" + table["src"])}
+    exclude = {"exclude": project.write("broken.txt", "copy-lab3.mp4\n")}
+    labs(project, tables, {"one": table[["src", *FEATURES]]}, exclude, models=MODEL).run()
+    assert card(project)["training_rows"] == 35
+    assert predict(project, table) == pytest.approx(table["mos"], abs=7)
