@@ -27,8 +27,8 @@ def test_the_six_corpora_and_the_study_match_the_references(tmp_path, public_dat
     summary = project.summary
     assert (summary["rows_in"], summary["rows_out"], summary["dropped_bad_scale"]) == (
         44_507,
-        44_502,
-        5,
+        44_507,
+        0,
     )
     lsvq = {row["src"]: row["mos"] for row in project.rows if row["corpus"] == "lsvq"}
     assert (len(lsvq), lsvq["yfcc-batch1/725"]) == (39_072, 76.84375)

@@ -29,17 +29,20 @@ _NO_CONTENT = ["", "na", "nan", "null", "none", "unknown"]
 def content_keys(contents: pa.Array) -> pa.Array:
     """Contents without case, punctuation or a video extension; null where none is given."""
     which, distinct = cells.codes(contents)
-    stems = pc.replace_substring_regex(_paths(distinct), _VIDEO_SUFFIXES, "")
-    keys = pc.replace_substring_regex(pc.utf8_lower(stems), r"[^\pL\pM\pN]", "")
+    stems = pc.utf8_lower(pc.replace_substring_regex(_paths(distinct), _VIDEO_SUFFIXES, ""))
+    # Only between digits does a mark count, so that 1_12 is not 11_2.
+    marked = pc.replace_substring_regex(stems, r"(\d)[^\pL\pM\pN]+(\d)", r"\1X\2")
+    keys = pc.replace_substring_regex(marked, r"[^\pL\pM\pN]", "")
     return cells.only(keys, ~cells.mask(pc.is_in(keys, pa.array(_NO_CONTENT)))).take(which)
 
 
 def shared_names(names: pa.Array, contents: pa.Array) -> pa.Array:
     """The names that occur under more than one content."""
-    keys = content_keys(contents)
-    both = cells.present(names) & cells.present(keys)
-    which, distinct = cells.codes(names.filter(both))
-    _, first = _distinct(which, cells.codes(keys.filter(both))[0])
+    which, distinct = cells.codes(names)
+    again = (np.bincount(which)[which] > 1) & cells.present(names) & cells.present(contents)
+    keys = content_keys(contents.filter(again))
+    which = which[again][cells.present(keys)]
+    _, first = _distinct(which, cells.codes(keys.drop_null())[0])
     return distinct.filter(np.bincount(which[first], minlength=len(distinct)) > 1)
 
 
@@ -47,8 +50,15 @@ def qualified(names: pa.Array, contents: pa.Array, shared: pa.Array) -> pa.Array
     """The names, with those among `shared` spelled `<content>/<name>`."""
     if not len(shared):
         return names
-    is_shared = cells.mask(pc.is_in(names, shared)) & cells.present(content_keys(contents))
-    return pc.if_else(is_shared, pc.binary_join_element_wise(contents, names, "/"), names)
+    keys = content_keys(contents)
+    spelled = contents.take(pc.index_in(keys, keys))  # each content as it first occurs
+    is_shared = cells.mask(pc.is_in(names, shared)) & cells.present(keys)
+    return pc.if_else(is_shared, pc.binary_join_element_wise(spelled, names, "/"), names)
+
+
+def pair_codes(first: Positions, second: Positions) -> Positions:
+    """A number from 0 for each distinct pair of codes."""
+    return _distinct(first, second)[0]
 
 
 class NameIndex:

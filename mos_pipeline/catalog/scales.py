@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
+from mos_pipeline.base.statistics import Floats
 from mos_pipeline.manifest import Corpus
 
 
@@ -16,17 +20,29 @@ class Scale:
 
     @property
     def slope(self) -> float:
+        """Points on 0-100 for each native point."""
         return 100 / (self.best - self.worst)
 
     @property
     def span(self) -> str:
+        """The two ends, as in `1-5`."""
         return "{:g}-{:g}".format(*sorted((self.worst, self.best)))
+
+    @property
+    def line(self) -> str:
+        """The manifest line that states this range."""
+        return "scale: {{min: {:g}, max: {:g}}}".format(*sorted((self.worst, self.best)))
 
     @property
     def bounds(self) -> tuple[float, float]:
         """The lowest and highest score accepted."""
         low, high = sorted((self.worst, self.best))
         return round(low - self.slack, 12), round(high + self.slack, 12)
+
+    def excludes(self, scores: Floats) -> NDArray[np.bool_]:
+        """Which scores lie outside the bounds."""
+        low, high = self.bounds
+        return (scores < low) | (scores > high)
 
 
 @dataclass(frozen=True)
@@ -43,6 +59,7 @@ class BuiltIn:
     spreads: tuple[str, ...] = ()
     sheet: str | None = None  # of its published workbook
     bare_name: str | None = None  # captures, from a file name, the `src` that all layouts share
+    test_files: str | None = None  # matches the names of its label files that are all test clips
     sources: tuple[tuple[str, str], ...] = ()  # a namespace, and a pattern for the id in a name
 
 
@@ -69,6 +86,7 @@ SCALE_CONVERSIONS = {
         PERCENT_ACR,
         scale_if_small=ACR,
         bare_name=r"^(?:.*/)?((?:(?:yfcc|ia)-batch\d+|backup\d*)/.+)\.mp4$",
+        test_files=r"(?i)^(?!.*train).*(?<![a-z])(test|1080p)",
         sources=(
             ("flickr", r"(?:^|/)Flickr-(\d+)(?:\.mp4)?$"),
             ("archive", r"(?:^|/)(?:ia-batch\d+|backup2)/(.+?)(?:\.mp4)*$"),
@@ -93,7 +111,8 @@ SCALE_CONVERSIONS = {
     "netflix-public": BuiltIn(
         "Netflix, the Netflix Public Dataset, github.com/Netflix/vmaf",
         Scale("vmaf", 0, 100),
-        scale_if_dmos=Scale("0-100-dmos", 0, 100),
+        # 20 times a score against the hidden reference, which may pass either end of 1-5.
+        scale_if_dmos=Scale("20-100-dmos", 20, 100, slack=20),
         scores=("dmos", "score", "vmaf"),
         sources=(("content", r"^(?:.*/)?([A-Za-z]\w*?)_\d+(?:fps|_\d+_\d+)(?:\.\w+)?$"),),
     ),
@@ -102,6 +121,13 @@ SCALE_CONVERSIONS = {
         PERCENT_ACR,
     ),
 }
+
+
+def likely_scale(lowest: float, highest: float) -> Scale:
+    """The smallest of the usual scales that holds such scores, else whole numbers around them."""
+    usual = (Scale("", *ends) for ends in ((0, 1), (1, 5), (0, 5), (0, 10), (0, 100), (-3, 3)))
+    holding = (scale for scale in usual if not scale.excludes(np.array([lowest, highest])).any())
+    return next(holding, Scale("", np.floor(lowest), np.floor(highest) + 1))
 
 
 def label_of(name: str) -> str:

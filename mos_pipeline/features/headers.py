@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.text import normalised
 from mos_pipeline.catalog.feature_names import plain_name
+from mos_pipeline.catalog.headers import headers_of
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
-from mos_pipeline.ingest.columns import CLIP_FIELDS
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import Table
 
@@ -34,15 +34,15 @@ class FeatureHeaders:
         self._namings = [
             [normalised(str(part)) for part in (own if isinstance(own, list) else [own])],
             *([list(known.name_parts), *([key] for key in known.names)] if known else []),
-            *([key] for key in _words("src")),
+            *([key] for key in headers_of("src")),
         ]
         self._roles = {
-            key: IGNORED for field in _LABEL_FIELDS for key in _words(field)
+            key: IGNORED for field in _LABEL_FIELDS for key in headers_of(field)
         } | _OWN_ROLES
         for field, header in stated.items():
             if field in (*_LABEL_FIELDS, "content"):
                 self._roles[normalised(str(header))] = _OWN_ROLES.get(field, IGNORED)
-        self._roles |= dict.fromkeys(map(normalised, entry.ignore), IGNORED)
+        self._roles |= {normalised(str(header)): IGNORED for header in entry.ignore}
 
     def judge(self, row: Sequence[str]) -> float:
         """1 if this row could be the header."""
@@ -77,7 +77,3 @@ class FeatureHeaders:
 
     def _naming(self, keys: Sequence[str]) -> list[str]:
         return next((way for way in self._namings if way and set(way) <= set(keys)), [])
-
-
-def _words(field: str) -> list[str]:
-    return [normalised(field), *CLIP_FIELDS[field].split()]

@@ -1,122 +1,120 @@
-"""What the three kinds of entry have in common: files, lists, and an account of every row."""
+"""What the three kinds of entry have in common: their files, read as rows, and their lists."""
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import PurePosixPath
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal
-from mos_pipeline.ingest.columns import Binder, Binding
-from mos_pipeline.ingest.name_lists import NameList
+from mos_pipeline.catalog.headers import SPLIT_NAMES, words_of
+from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
+from mos_pipeline.ingest import fields
+from mos_pipeline.ingest.columns.binding import Binding
+from mos_pipeline.ingest.lists import NameList
 from mos_pipeline.ingest.outcome import ShardOutcome
-from mos_pipeline.ingest.rows import Flaw, Rows
-from mos_pipeline.ingest.schema import BAD_SCALE, EXCLUDED, MALFORMED, UNKNOWN_CORPUS
+from mos_pipeline.ingest.rows import Rows
+from mos_pipeline.ingest.schema import EXCLUDED, MALFORMED
+from mos_pipeline.ingest.videos import Videos
 from mos_pipeline.manifest import Corpus
-from mos_pipeline.readers import Table, cells
+from mos_pipeline.readers import Block, Table, cells
 from mos_pipeline.store.inputs import Inputs
 
-TOLERATED_LOSS = 10  # rows that any entry may lose, whatever its size
-_FILES_SHOWN = 20
-_REMEDIES = {
-    MALFORMED: "Repair the file, or name the right columns with `columns`",
-    UNKNOWN_CORPUS: "For a corpus of your own, set its scale, as in scale: {min: 1, max: 5}",
-    BAD_SCALE: "Set the scale that the file is on, as in scale: {min: 0, max: 100}",
-}
+_SUMMARY_ROW = (
+    r"(?i)^((grand |sub)?totals?|sum|average|avg|mean|median|overall|std|sd|stdev|min|max|count):?$"
+)
 
 
 class Entry:
-    """A manifest entry with its files found."""
+    """A manifest entry with its files found and its lists read."""
 
     def __init__(self, name: str, settings: Corpus, inputs: Inputs) -> None:
         self.name, self.settings, self.inputs = name, settings, inputs
         self.missing = [
             path for path in settings.path if settings.optional and not inputs.find(path)
         ]
-        self.sources = inputs.require(
+        self.files = inputs.require(
             (path for path in settings.path if path not in self.missing),
             f"Correct {name}'s path, or set optional: true.",
         )
-        lists = settings if self.sources else Corpus(path=settings.path)
-        self.excluded = NameList(name, lists, "exclude", inputs)
-        self.official_test = NameList(name, lists, "test_list", inputs)
-        self.bindings: dict[str, Binding] = {}
-        self.outcome = ShardOutcome()
+        self.bindings: dict[str, Binding] = {}  # by label file
+        self.outcome = ShardOutcome(name=name, is_present=bool(self.files))
+        self.scale_lines: dict[str, str] = {}  # by reason, a scale that would keep dropped rows
+        self.lists = {
+            key: NameList(name, settings, key, inputs)
+            for key in ("exclude", "test_list")
+            if self.files and getattr(settings, key)
+        }
+        self.other_bindings = [each for listed in self.lists.values() for each in listed.bindings]
+        self.videos = Videos(name, settings, inputs) if self.files and settings.clips else None
+        self._splits = _splits_by_file(name, [file.name for file in self.files])
 
-    def tables(self, binder: Binder) -> Iterator[tuple[Table, Binding]]:
-        for source in self.sources:
-            table = binder.open(source)
-            table.find_late_columns()
-            yield table, self.bind(binder, table)
-
-    def bind(self, binder: Binder, table: Table) -> Binding:
+    def bind(self, table: Table, bind: Callable[[Table], Binding]) -> Binding:
+        """Bind a label file, and record how."""
         try:
-            binding = binder.bind(table)
+            binding = bind(table)
         except Refusal:
             table.find_late_columns()
-            binding = binder.bind(table)
+            binding = bind(table)
         self.bindings[table.name] = binding
-        if table.sheet:
-            self.outcome.facts["sheet"] = table.sheet
         return binding
 
-    def columns_taken(self) -> list[dict[str, str]]:
-        """Which column was taken for which field, once for each layout among the files."""
-        layouts = {tuple(bound.headers.items()): file for file, bound in self.bindings.items()}
-        return [
-            {"file": file, "field": field, "column": header}
-            for layout, file in list(layouts.items())[:_FILES_SHOWN]
-            for field, header in layout
-        ]
+    def blocks(
+        self, binding: Binding, prefix: str = "", *, with_conditions: bool = False
+    ) -> Iterator[tuple[Rows, Block]]:
+        """A file's rows with their content and split, and the blocks that they came from.
 
-    def screen(self, rows: Rows, prefix: str = "", names: str = "src") -> None:
-        """Drop the rows that have no clip name, or an excluded one."""
-        nameless = ~cells.present(rows[names])
-        rows.drop(nameless, prefix + MALFORMED, "it has no clip name", rows[names])
-        excluded = self.excluded.matches(rows[names])
-        rows.drop(excluded, prefix + EXCLUDED, "the clip is on the exclude list", rows[names])
+        Lines that are no rows are already dropped, as malformed under this prefix.
+        """
+        table, contents = binding.table, fields.Contents()
+        others = binding.possible_conditions if with_conditions else {}
+        for block in table.blocks(sorted({*binding.wanted, *binding.raters, *others.values()})):
+            rows = Rows.of(table.name, block, binding.take(block), prefix + MALFORMED)
+            rows.fields |= {key: cells.text(block.cells[at]) for key, at in others.items()}
+            for field in (field for field in ("src", "a", "b") if field in rows.fields):
+                nameless = ~cells.present(rows[field])
+                rows.drop(nameless, prefix + MALFORMED, "it has no clip name", rows[field])
+            if table.is_grid:
+                is_summary = cells.matches(rows["src"], _SUMMARY_ROW)
+                rows.drop(is_summary, prefix + MALFORMED, "it sums up other rows", rows["src"])
+                contents.fill_down(rows)
+            if "reference" in rows.fields and "content" not in rows.fields:
+                rows.fields["content"] = rows["reference"]
+            rows.fields["input_split"] = fields.stated_splits(rows)
+            if split := self._splits.get(table.name):
+                rows.fields["input_split"] = fields.either_split(
+                    rows["input_split"], pa.repeat(split, len(rows))
+                )
+            yield rows, block
 
-
-@dataclass
-class Account:
-    """The drops and flaws of one reading of an entry."""
-
-    drops: Counter[str] = field(default_factory=Counter)
-    first_drops: dict[str, dict[str, Any]] = field(default_factory=dict)
-    flaws: dict[str, Flaw] = field(default_factory=dict)
-
-    def add(self, ledger: pa.Table, flaws: list[Flaw]) -> None:
-        for reason, count in zip(*pc.value_counts(ledger["reason"]).flatten(), strict=True):
-            self.drops[reason.as_py()] += count.as_py()
-            first = pc.index(ledger["reason"], reason).as_py()
-            self.first_drops.setdefault(reason.as_py(), ledger.slice(first, 1).to_pylist()[0])
-        for what, rows, examples in flaws:
-            _, before, earlier = self.flaws.get(what, Flaw(what, 0, []))
-            self.flaws[what] = Flaw(what, before + rows, (earlier + examples)[:3])
-
-    def warnings(self) -> list[str]:
-        return [
-            f"{rows:,} {'row has' if rows == 1 else 'rows have'} {what}: {'; '.join(examples)}."
-            for what, rows, examples in self.flaws.values()
-        ]
-
-    def refuse_heavy_loss(self, entry: Entry, total: int, unit: str = "rows") -> None:
-        prefix = "" if unit == "rows" else f"{unit}_"
-        lost = sum(self.drops[prefix + reason] for reason in _REMEDIES)
-        if lost and (lost == total or is_heavy(lost, total, entry.settings)):
-            reason = max(_REMEDIES, key=lambda reason: self.drops[prefix + reason])
-            first = self.first_drops[prefix + reason]
-            value = f" ({first['value']!r})" if first["value"] else ""
-            raise Refusal(
-                f"{entry.name}: {lost:,} of {total:,} {unit} would be dropped, "
-                f"{self.drops[prefix + reason]:,} as {prefix}{reason}. The first is in "
-                f"{first['file']}, line {first['line']:,}: {first['cause']}{value}. "
-                f"{_REMEDIES[reason]}"
-                + ("." if lost == total else ". To accept the loss, raise max_dropped.")
-            )
+    def look_up(self, names: pa.Array, contents: pa.Array) -> dict[str, pa.Array]:
+        """What the lists and the clips folder say of each clip. All must be asked for at once."""
+        found = {key: listed.look_up(names, contents) for key, listed in self.lists.items()}
+        if self.videos:
+            found["video_path"] = self.videos.look_up(names, contents)
+        return found
 
 
-def is_heavy(lost: int, total: int, settings: Corpus) -> bool:
-    return lost > TOLERATED_LOSS and lost > settings.max_dropped * total
+def apply_lists(rows: Rows, found: dict[str, pa.Array]) -> None:
+    """Act on what `Entry.look_up` found for these rows."""
+    rows.fields |= found
+    if "test_list" in found:
+        rows.fields["input_split"] = fields.either_split(rows["input_split"], found["test_list"])
+    if "exclude" in found:
+        excluded = cells.present(found["exclude"])
+        rows.drop(excluded, EXCLUDED, "the clip is on the exclude list", rows["src"])
+
+
+def _splits_by_file(name: str, files: Sequence[str]) -> dict[str, str]:
+    """The split of files that hold just one: LSVQ's test files, or `test.csv` by `train.csv`."""
+    names = {file: PurePosixPath(file).name for file in files}
+    said = {
+        file: {SPLIT_NAMES[word] for word in words_of(name) & SPLIT_NAMES.keys()}
+        for file, name in names.items()
+    }
+    splits = {file: min(words) for file, words in said.items() if len(words) == 1}
+    splits = splits if {"train", "test"} <= set(splits.values()) else {}
+    built_in = SCALE_CONVERSIONS.get(label_of(name))
+    if built_in and (pattern := built_in.test_files):
+        splits |= {file: "test" for file in files if re.search(pattern, names[file])}
+    return splits

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mos_pipeline.base.statistics import Floats
+from mos_pipeline.catalog.headers import SPLIT_FIELDS
+from mos_pipeline.ingest.columns import values
 from mos_pipeline.ingest.rows import Rows, Scores
 from mos_pipeline.readers import cells
 
@@ -15,21 +17,24 @@ MIN_HASH_DIGITS = 16
 _EMPTY_FILE = [
     hashlib.new(name).hexdigest()[:MIN_HASH_DIGITS] for name in ("sha256", "sha1", "md5")
 ]
-_SPLITS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "dev": "val",
-    "test": "test",
-    "testing": "test",
+_Z95 = 1.96
+_PARSERS: dict[str, Callable[[pa.Array], Floats]] = {
+    "n_ratings": cells.counts,
+    "width": cells.counts,
+    "height": cells.counts,
+    "framerate": cells.ratios,
+    "duration_s": cells.numbers,
 }
+# The split of a row that says yes, and of one that says no.
+_FLAGGED = {"is_test": ("test", "train"), "is_val": ("val", None), "is_train": ("train", "test")}
 
 
 def shard_rows(rows: Rows, scores: Scores, schema: pa.Schema) -> pa.Table:
     """The rows that are alive, as a shard holds them."""
-    spread = _number(rows, "mos_std_dev", cells.numbers)
+    spread = number(rows, "mos_std_dev")
+    if "ci" in rows.fields:  # half of a 95% interval, as ITU-R BT.500 defines it
+        by_interval = number(rows, "ci") * np.sqrt(number(rows, "n_ratings")) / _Z95
+        spread = np.where(np.isnan(spread) & (by_interval > 0), by_interval, spread)
     columns = {
         "mos": scores.unified + 0.0,  # no negative zero
         "mos_native": scores.native,
@@ -38,30 +43,29 @@ def shard_rows(rows: Rows, scores: Scores, schema: pa.Schema) -> pa.Table:
         "mos_std_dev_unified": cells.nullable(spread * np.abs(scores.slope)),
         "corpus": pc.coalesce(rows["corpus"], scores.corpus_source),
         "corpus_source": scores.corpus_source,
-        "vmaf": cells.nullable(_number(rows, "vmaf", cells.numbers)),
+        "vmaf": cells.nullable(number(rows, "vmaf")),
         "input_file": rows.files,
         "input_line": rows.lines,
         "input_row": rows.ordinals,
     }
-    for name, parse in (
-        ("n_ratings", cells.counts),
-        ("width", cells.counts),
-        ("height", cells.counts),
-        ("framerate", cells.ratios),
-        ("duration_s", cells.numbers),
-    ):
-        values = _number(rows, name, parse)
-        known = cells.nullable(np.where(values > 0, values, np.nan))  # 0 stands for unknown
+    for name in _PARSERS:
+        known = number(rows, name)
+        known = cells.nullable(np.where(known > 0, known, np.nan))  # 0 stands for unknown
         columns[name] = known.cast(schema.field(name).type)
     table = pa.table([columns.get(name, rows[name]) for name in schema.names], schema=schema)
     return table if rows.alive.all() else table.filter(rows.alive)
 
 
-def _number(rows: Rows, name: str, parse: Callable[[pa.Array], Floats]) -> Floats:
-    values = parse(rows[name])
-    usable = (values >= 0) & (values < 1e300)
-    rows.note(cells.present(rows[name]) & ~usable, f"an unusable {name}, left null", rows[name])
-    return np.where(usable, values, np.nan)
+def number(rows: Rows, name: str) -> Floats:
+    """A field's numbers, NaN where there is no usable one. The field keeps them, parsed once."""
+    given = rows[name]
+    if given.null_count == len(given):
+        return np.full(len(given), np.nan)
+    parsed = _PARSERS.get(name, cells.numbers)(given)
+    usable = (parsed >= 0) & (parsed < 1e300)
+    rows.note(cells.present(given) & ~usable, f"an unusable {name}, left null", given)
+    rows.fields[name] = pa.array(parsed, mask=~usable)
+    return np.where(usable, parsed, np.nan)
 
 
 def hashes(rows: Rows, given: pa.Array, shown: pa.Array) -> pa.Array:
@@ -80,14 +84,44 @@ def hashes(rows: Rows, given: pa.Array, shown: pa.Array) -> pa.Array:
 
 
 def stated_splits(rows: Rows) -> pa.Array:
-    """`split` as train, val or test. A name such as `test_1080p` counts by its first word."""
-    if "split" not in rows.fields:
-        return rows["split"]
-    word = pc.replace_substring_regex(pc.utf8_lower(rows["split"]), r"[^a-z].*", "")
-    splits = pa.array(_SPLITS.values()).take(pc.index_in(word, pa.array(list(_SPLITS))))
-    unusable = cells.present(word) & ~cells.present(splits)
-    rows.note(unusable, "a split other than train, val or test, ignored", rows["split"])
-    return splits
+    """Each row's split by its own columns: train, val, test or null."""
+    stated = pa.nulls(len(rows), pa.string())
+    for field in (field for field in SPLIT_FIELDS if field in rows.fields):
+        said = values.splits(rows[field]) if field == "split" else values.flags(rows[field])
+        what = "other than train, val or test" if field == "split" else "that is neither yes nor no"
+        unusable = cells.present(rows[field]) & ~cells.present(said)
+        rows.note(unusable, f"a value of {field} {what}, ignored", rows[field])
+        if field != "split":
+            said = pc.if_else(said, *(pa.scalar(split, pa.string()) for split in _FLAGGED[field]))
+        # A row that is not for training is a test row only if nothing else says what it is.
+        stated = pc.coalesce(stated, said) if field == "is_train" else either_split(stated, said)
+    return stated
+
+
+def either_split(one: pa.Array, other: pa.Array) -> pa.Array:
+    """Where two statements disagree, test wins over val, and val over train."""
+    order = pa.array(["train", "val", "test"])
+    return order.take(pc.max_element_wise(pc.index_in(one, order), pc.index_in(other, order)))
+
+
+class Contents:
+    """Follows the `content` column down one sheet, in which it may head each group of rows."""
+
+    def __init__(self) -> None:
+        self._heads_groups: bool | None = None
+        self._last = pa.nulls(1, pa.string())
+
+    def fill_down(self, rows: Rows) -> None:
+        """Give each row its group's content, as if the cells were merged."""
+        if "content" not in rows.fields or not len(rows):
+            return
+        contents, given = rows["content"], cells.present(rows["content"])
+        if self._heads_groups is None:
+            repeated = cells.mask(pc.equal(contents[1:], contents[:-1])).any()
+            self._heads_groups = not repeated and (given[:-1] & ~given[1:]).sum() > 1
+        if self._heads_groups:
+            filled = pc.fill_null_forward(pa.concat_arrays([self._last, contents]))
+            rows.fields["content"], self._last = filled[1:], filled[-1:]
 
 
 def kind_of(column: pa.ChunkedArray) -> str:
@@ -103,4 +137,5 @@ def kind_of(column: pa.ChunkedArray) -> str:
 
 
 def widest(kinds: Sequence[str]) -> str:
+    """The type that holds all of these."""
     return max(kinds, key=["int64", "double", "string"].index)

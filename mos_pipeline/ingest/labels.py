@@ -2,36 +2,36 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.parallel import ordered_map
-from mos_pipeline.base.statistics import Floats
+from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.base.text import normalised
+from mos_pipeline.catalog.headers import CLIP_FIELDS
+from mos_pipeline.catalog.names import qualified, shared_names
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, Scale, label_of, stated_scale
-from mos_pipeline.ingest import scale_evidence
-from mos_pipeline.ingest.columns import CLIP_FIELDS, Binder, Binding
-from mos_pipeline.ingest.entry import Entry, is_heavy
+from mos_pipeline.ingest import fields
+from mos_pipeline.ingest.checks import scales
+from mos_pipeline.ingest.checks.scales import Evidence, combined
+from mos_pipeline.ingest.columns.binder import Binder
+from mos_pipeline.ingest.columns.binding import Binding
+from mos_pipeline.ingest.entry import Entry, apply_lists
 from mos_pipeline.ingest.rows import Rows, Scores
-from mos_pipeline.ingest.scale_evidence import Evidence, combined
 from mos_pipeline.ingest.schema import BAD_SCALE, MALFORMED, UNKNOWN_CORPUS
-from mos_pipeline.readers import Block, Table, cells
+from mos_pipeline.readers import cells
 
-_SUMMARY_ROW = (
-    r"(?i)^((grand |sub)?totals?|sum|average|avg|mean|median|overall|std|sd|stdev|min|max|count):?$"
-)
 _NO_SCALE = Scale("", np.nan, np.nan)
 
 
 class Labels:
     """Reads an entry in one pass, on assumptions that `reconsider` checks afterwards.
 
-    Two things are known only at the end: the median that picks LSVQ's scale, and a JSON key that
-    first appears late. Both are guessed from the first block, and a wrong guess costs a reread.
+    Some things are known only at the end: the median that picks LSVQ's scale, a JSON key that
+    first appears late, a name under two contents, spreads on another scale. A wrong guess costs a
+    reread. Lists and videos are matched against all names at once, which costs a pass before.
     """
 
     def __init__(self, entry: Entry) -> None:
@@ -39,97 +39,122 @@ class Labels:
         self._binder = Binder(entry.name, entry.settings, CLIP_FIELDS, ["src", "mos"])
         self._stated = stated_scale(entry.name, entry.settings)
         self._is_small: dict[str, bool] = {}
-        self._grown: dict[str, Table] = {}
+        self._odd_spreads: dict[tuple[str, Scale], str] = {}  # a warning, by file and scale
+        self._shared = pa.array([], pa.string())
+        self._found: dict[str, pa.Array] = {}
+        if entry.lists or entry.videos:
+            seen = [_names(rows) for rows, _ in self._read(all_columns=True)]
+            names, contents = _joined(seen)
+            self._shared = shared_names(names, contents)
+            self._found = entry.look_up(qualified(names, contents, self._shared), contents)
 
     def __iter__(self) -> Iterator[tuple[Rows, Scores]]:
         self._evidence: dict[str, dict[str, Evidence]] = defaultdict(lambda: defaultdict(Evidence))
-        self._scales: dict[tuple[str, Scale], int] = defaultdict(int)
-        self._rebound, self._rows_in = False, 0
-        for source in self.entry.sources:
-            table = self._grown.get(source.name) or self._binder.open(source)
-            binding = self.entry.bind(self._binder, table)
-            blocks = table.blocks(binding.wanted)
-            for rows, native in ordered_map(partial(self._parse, table, binding), blocks, 1):
-                yield rows, self._score(rows, native, table, binding)
-            if self._binder.bind(table).fields != binding.fields:
-                self._grown[source.name], self._rebound = table, True
+        self._spreads: dict[tuple[str, Scale], Evidence] = defaultdict(Evidence)
+        self._outside: dict[tuple[str, Scale], int] = defaultdict(int)
+        self._unknown = Evidence()
+        self._named: list[tuple[pa.Array, pa.Array]] = []
+        self._rebound, self._done = False, 0
+        for rows, binding, native in ordered_map(self._parse, self._read(), 1):
+            yield rows, self._score(rows, native, binding)
 
     def reconsider(self) -> bool:
         """Whether the entry must be read again."""
-        guessed = self._is_small
+        guessed = self._is_small, self._odd_spreads, len(self._shared)
         self._is_small = {
-            label: combined(self._evidence[label].values()).median_is_small for label in guessed
+            label: combined(self._evidence[label].values()).median_is_small for label in guessed[0]
         }
-        return self._rebound or self._is_small != guessed
+        self._odd_spreads = {
+            (file, scale): warning
+            for (file, scale), seen in self._spreads.items()
+            if (warning := scales.doubt_spreads(file, scale, seen))
+        }
+        if self._named:
+            self._shared = shared_names(*_joined(self._named))
+        return self._rebound or guessed != (self._is_small, self._odd_spreads, len(self._shared))
 
     def conclude(self, rows_in: int) -> None:
         """Refuse scores that are plainly on another scale, and record the scales used."""
-        name, outcome = self.entry.name, self.entry.outcome
+        entry, facts = self.entry, self.entry.outcome.facts
         for label, files in self._evidence.items():
-            scale_evidence.refuse_mixed_files(name, files, is_guessed=label in self._is_small)
-            if not self._stated:
-                scale_evidence.refuse_small_scores(name, label, files)
-        for (label, scale), outside in self._scales.items():
-            if outside == rows_in or is_heavy(outside, rows_in, self.entry.settings):
-                files = self._evidence[label]
-                seen = combined(files.values())
-                low, high = (
-                    (0, 100) if seen.highest > 10 else (0, 10) if seen.highest > 5 else (0, 5)
-                )
-                raise Refusal(
-                    f"{name}: {outside:,} of {seen.count:,} scores in {', '.join(list(files)[:3])} "
-                    f"lie outside {scale.span} ({seen.lowest:g} to {seen.highest:g}). If the file "
-                    f"is on {low}-{high}, set scale: {{min: {low}, max: {high}}}. To accept the "
-                    "loss, raise max_dropped."
-                )
-        outcome.facts["scale"] = ", ".join(sorted({scale.label for _, scale in self._scales}))
+            scales.refuse_mixed_files(entry.name, files, is_guessed=label in self._is_small)
+        for (label, scale), outside in self._outside.items():
+            files = self._evidence[label]
+            scales.refuse_scores_outside(entry.name, entry.settings, scale, files, outside, rows_in)
+            scales.refuse_small_scores(entry.name, entry.settings, scale, files)
+        if self._unknown.count:
+            entry.scale_lines[UNKNOWN_CORPUS] = self._unknown.likely_scale.line
+        entry.outcome.warnings += self._odd_spreads.values()
+        facts["scale"] = ", ".join(sorted({scale.label for _, scale in self._outside}))
         for label, is_small in self._is_small.items():
-            outcome.facts["scale_decision"] = (
+            facts["scale_decision"] = (
                 f"{label} is read as {self._scale(label, is_dmos=False).span}, because its median "
                 f"score is {'5 or less' if is_small else 'above 5'}"
             )
 
-    def _parse(self, table: Table, binding: Binding, block: Block) -> tuple[Rows, Floats]:
-        rows = Rows.of(table.name, block, binding.take(block), MALFORMED, self._rows_in)
-        self._rows_in += len(block.lines) + len(block.unreadable)
-        self.entry.screen(rows)
+    def _read(self, *, all_columns: bool = False) -> Iterator[tuple[Rows, Binding]]:
+        entry, rows_in = self.entry, 0
+        for file in entry.files:
+            known = entry.bindings.get(file.name)
+            table = known.table if known and not known.table.is_grid else self._binder.open(file)
+            if all_columns:
+                table.find_late_columns()
+            width = len(table.columns)
+            binding = entry.bind(table, self._binder.bind)
+            for rows, block in entry.blocks(binding):
+                rows.ordinals += rows_in
+                rows_in += len(block.lines) + len(block.unreadable)
+                yield rows, binding
+            if len(table.columns) > width:
+                self._rebound |= entry.bind(table, self._binder.bind).fields != binding.fields
+
+    def _parse(self, read: tuple[Rows, Binding]) -> tuple[Rows, Binding, Floats]:
+        rows, binding = read
+        if "content" in rows.fields and not self._found:
+            self._named.append(_names(rows))
+        rows.fields["src"] = qualified(rows["src"], rows["content"], self._shared)
+        start, self._done = self._done, self._done + len(rows)
+        apply_lists(rows, {key: found[start : self._done] for key, found in self._found.items()})
         native = cells.numbers(rows["mos"])
         rows.drop(np.isnan(native), MALFORMED, "its score is not a finite number", rows["mos"])
-        if table.is_grid:
-            drop_summaries(rows)
-        return rows, native
+        return rows, binding, native
 
-    def _score(self, rows: Rows, native: Floats, table: Table, binding: Binding) -> Scores:
+    def _score(self, rows: Rows, native: Floats, binding: Binding) -> Scores:
         given = pc.coalesce(rows["corpus_source"], rows["corpus"], self.entry.name)
         which, labels = self._labels(given)
-        is_dmos = normalised(binding.headers["mos"]) == "dmos"
-        scales = []
+        file, is_dmos = binding.table.name, normalised(str(binding.spelled("mos")[0])) == "dmos"
+        used = [_NO_SCALE] * len(labels)
         for index, label in enumerate(labels):
             mine = (which == index) & rows.alive
-            if label is None or not mine.any():
-                rows.drop(mine, UNKNOWN_CORPUS, "its corpus is not built in", given)
-                scales.append(_NO_SCALE)
-                continue
             seen = Evidence.of(native[mine])
-            self._evidence[label][table.name] += seen
+            if label is None or not seen.count:
+                self._unknown += seen
+                rows.drop(mine, UNKNOWN_CORPUS, "its corpus is not built in", given)
+                continue
+            self._evidence[label][file] += seen
             if not self._stated and SCALE_CONVERSIONS[label].scale_if_small:
                 self._is_small.setdefault(label, seen.median_is_small)
-            scales.append(scale := self._scale(label, is_dmos=is_dmos))
-            outside = mine & is_outside(native, scale)
-            self._scales[label, scale] += int(outside.sum())
+            used[index] = scale = self._scale(label, is_dmos=is_dmos)
+            outside = mine & scale.excludes(native)
+            self._outside[label, scale] += int(outside.sum())
             rows.drop(outside, BAD_SCALE, f"its score is outside {scale.span}", rows["mos"])
 
-        worst = np.array([scale.worst for scale in scales])[which]
-        slope = np.array([scale.slope for scale in scales])[which]
+        spreads = fields.number(rows, "mos_std_dev")
+        for index, scale in enumerate(used):
+            mine = (which == index) & rows.alive & (spreads > 0)
+            self._spreads[file, scale] += Evidence.of(spreads[mine])
+        worst = np.array([scale.worst for scale in used])[which]
+        slope = np.array([scale.slope for scale in used])[which]
+        is_odd = np.array([(file, scale) in self._odd_spreads for scale in used], bool)[which]
         return Scores(
             pa.array(labels, pa.string()).take(which),
-            pa.array([scale.label for scale in scales], pa.string()).take(which),
+            pa.array([scale.label for scale in used], pa.string()).take(which),
             native,
             (np.where(rows.alive, native, np.nan) - worst) * slope,
-            slope,
+            np.where(is_odd, np.nan, slope),
         )
 
-    def _labels(self, given: pa.Array) -> tuple[np.ndarray, list[str | None]]:
+    def _labels(self, given: pa.Array) -> tuple[Codes, list[str | None]]:
         """Each row's place in a short list of labels, in which None stands for any unknown one."""
         if self._stated:
             return np.zeros(len(given), int), [label_of(self.entry.name)]
@@ -148,12 +173,12 @@ class Labels:
         return known.scale_if_dmos if is_dmos and known.scale_if_dmos else known.scale
 
 
-def is_outside(scores: Floats, scale: Scale) -> cells.Mask:
-    low, high = scale.bounds
-    return (scores < low) | (scores > high)
+def _names(rows: Rows) -> tuple[pa.Array, pa.Array]:
+    return cells.only(rows["src"], rows.alive), rows["content"]
 
 
-def drop_summaries(rows: Rows) -> None:
-    """Drop the rows that people add to a sheet under names such as Total and Average."""
-    is_summary = cells.matches(rows["src"], _SUMMARY_ROW)
-    rows.drop(is_summary, MALFORMED, "it sums up other rows", rows["src"])
+def _joined(parts: list[tuple[pa.Array, pa.Array]]) -> tuple[pa.Array, pa.Array]:
+    names, contents = (
+        pa.chunked_array([part[side] for part in parts], pa.string()) for side in (0, 1)
+    )
+    return names.combine_chunks(), contents.combine_chunks()

@@ -8,4 +8,5 @@ class ShardOutcome(Outcome):
 
     name: str = ""  # of the manifest entry
     is_present: bool = False  # false if it is optional and missing
+    roles: dict[str, str] = {}  # by header: the name of its field, or rater, kept or ignored
     extra_columns: dict[str, str] = {}  # the type of each column beyond the fixed ones

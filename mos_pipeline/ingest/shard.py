@@ -1,124 +1,133 @@
 """One manifest entry, turned into a shard on the 0-100 axis or refused."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-from mos_pipeline.base import engine
 from mos_pipeline.base.errors import Refusal, some
+from mos_pipeline.base.outcome import Records
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS
-from mos_pipeline.ingest.entry import TOLERATED_LOSS, Account, Entry
-from mos_pipeline.ingest.judgements.votes import Votes
+from mos_pipeline.ingest.checks import repeats
+from mos_pipeline.ingest.columns.binder import matching
+from mos_pipeline.ingest.columns.binding import IGNORED, Binding
+from mos_pipeline.ingest.entry import Entry
 from mos_pipeline.ingest.labels import Labels
 from mos_pipeline.ingest.outcome import ShardOutcome
-from mos_pipeline.ingest.schema import DROPS, IDENTITY
-from mos_pipeline.ingest.shard_writer import ShardFiles, Tally, write_shard
+from mos_pipeline.ingest.schema import DROPS, UNMATCHED
+from mos_pipeline.ingest.shard_writer import ShardFiles, Totals, write_shard
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.store.formats import write_csv
 from mos_pipeline.store.inputs import Inputs
 
-if TYPE_CHECKING:
-    from mos_pipeline.ingest.judgements.pairs import Pairs
+_LAYOUTS_SHOWN = 10
+_HEADERS_SHOWN = 30
 
 
 def build_shard(name: str, settings: Corpus, inputs: Inputs, files: ShardFiles) -> ShardOutcome:
+    """Write an entry's shard and ledger, and account for its rows and columns."""
     entry = Entry(name, settings, inputs)
-    if settings.kind == "mos":
-        labels = Labels(entry)
-        tally = write_shard(entry, labels, files)
-        while labels.reconsider():
-            tally = write_shard(entry, labels, files)
-        labels.conclude(tally.rows_in)
-    else:
-        pooled = _pooled(entry)
-        tally = write_shard(entry, pooled, files)
-        _count_judgements(entry, pooled, tally.account)
-        if files.details:
-            write_csv(files.details, pooled.table)
-
-    if entry.sources and not tally.rows_in:
-        empty = some(source.name for source in entry.sources)
+    totals = _labels(entry, files) if settings.kind == "mos" else _judgements(entry, files)
+    if entry.files and not totals.rows_in:
+        empty = some(file.name for file in entry.files)
         raise Refusal(f"{name}: there are no rows in {empty}. Check that it is the right file.")
-    tally.account.refuse_heavy_loss(entry, tally.rows_in)
-    entry.official_test.require_a_match()
-    _refuse_repeated_names(entry, tally, files.rows)
-    return _outcome(entry, tally)
+    _judge_loss(entry, totals, totals.rows_in, "rows")
+    if totals.names_may_repeat:
+        repeats.check_names(entry, files.rows, totals.rows_in)
+    if totals.hashes_repeat_often:
+        repeats.check_hashes(entry, files.rows)
+    _describe_rows(entry, totals)
+    _describe_columns(entry)
+    return entry.outcome
 
 
-def _pooled(entry: Entry) -> "Votes | Pairs":
+def _labels(entry: Entry, files: ShardFiles) -> Totals:
+    labels = Labels(entry)
+    totals = write_shard(entry, labels, files)
+    while labels.reconsider():
+        totals = write_shard(entry, labels, files)
+    labels.conclude(totals.rows_in)
+    return totals
+
+
+def _judgements(entry: Entry, files: ShardFiles) -> Totals:
+    """Single votes and comparisons add up apart from the clips. Both load heavy libraries."""
     if entry.settings.kind == "votes":
-        return Votes(entry)
-    from mos_pipeline.ingest.judgements.pairs import Pairs  # loads SciPy
+        from mos_pipeline.ingest.judgements.votes import pool
+    else:
+        from mos_pipeline.ingest.judgements.pairs import pool
 
-    return Pairs(entry)
-
-
-def _count_judgements(entry: Entry, pooled: "Votes | Pairs", account: Account) -> None:
-    """Single votes and comparisons add up apart from the clips."""
-    names = [f"{pooled.unit}_{reason}" for reason in pooled.reasons]
-    drops = {name: account.drops[name] for name in names}
-    total = pooled.used + sum(drops.values())
-    entry.outcome.counters |= {
-        f"{pooled.unit}_in": total,
-        **drops,
-        f"{pooled.unit}_out": pooled.used,
-    }
-    account.refuse_heavy_loss(entry, total, pooled.unit)
+    pooled = pool(entry)
+    batches = [*((rows, None) for rows in pooled.judgements), (pooled.clips, pooled.scores)]
+    totals = write_shard(entry, batches, files)
+    total = _count(entry, totals, pooled.unit, pooled.reasons, pooled.used)
+    _judge_loss(entry, totals, total, pooled.unit)
+    if files.details:
+        write_csv(files.details, pooled.details)
+    return totals
 
 
-def _refuse_repeated_names(entry: Entry, tally: Tally, shard: Path) -> None:
-    """Dedup would silently discard most of a table whose name column is the wrong one."""
-    others = [name for binding in entry.bindings.values() for name in binding.other_names]
-    allowed = max(0 if others else TOLERATED_LOSS, entry.settings.max_dropped * tally.rows_in)
-    if tally.hashless < 2:
-        return
-    with engine.connect(entry.inputs.scratch) as db:
-        [(lost, example)] = db.sql(f"""
-            WITH hashless AS NOT MATERIALIZED (
-                FROM {engine.parquet_scan([shard])} WHERE src_sha256 IS NULL
-            )
-            SELECT coalesce(sum(repeats), 0), max((repeats, first)) FROM (
-                SELECT count(*) - 1 AS repeats, min((input_file, input_line, src)) AS first
-                FROM hashless
-                WHERE hash(src) IN (SELECT hash(src) FROM hashless GROUP BY 1 HAVING count(*) > 1)
-                GROUP BY {IDENTITY} HAVING min(mos) < max(mos)
-            )
-        """).fetchall()
-    if not lost:
-        return
-    _, (file, line, src) = example
-    finding = (
-        f"{lost:,} of {tally.rows_in:,} rows repeat a name with another score and count as "
-        f"duplicates, such as {src!r} ({file}, line {line:,})."
-    )
-    entry.outcome.warnings.append(finding)
-    if lost > allowed:
-        raise Refusal(
-            f"{entry.name}: {finding} The column "
-            f"'{entry.bindings[file].headers['src']}' probably names the source, not the clip. "
-            f"Name the right one, as in columns: {{src: {others[0] if others else 'HEADER'}}}. If "
-            "the rows are single votes, set kind: votes; if they are duplicates, raise max_dropped."
-        )
+def _count(entry: Entry, totals: Totals, unit: str, reasons: Sequence[str], used: int) -> int:
+    """Add the counters of something other than clips, and return how many came in."""
+    drops = {f"{unit}_{reason}": totals.ledger.counts[f"{unit}_{reason}"] for reason in reasons}
+    total = used + sum(drops.values())
+    entry.outcome.counters |= {f"{unit}_in": total, **drops, f"{unit}_out": used}
+    return total
 
 
-def _outcome(entry: Entry, tally: Tally) -> ShardOutcome:
+def _judge_loss(entry: Entry, totals: Totals, total: int, unit: str) -> None:
+    warnings = totals.ledger.judge_loss(entry.name, entry.settings, total, unit, entry.scale_lines)
+    entry.outcome.warnings += warnings
+
+
+def _describe_rows(entry: Entry, totals: Totals) -> None:
     outcome = entry.outcome
-    outcome.rows = tally.rows
+    for key, listed in entry.lists.items():
+        _count(entry, totals, key, [UNMATCHED], int(listed.rows.alive.sum()))
+        outcome.warnings += listed.warnings()
+    outcome.rows, outcome.extra_columns = totals.rows, totals.kinds
     outcome.counters = {
-        "rows_in": tally.rows_in,
-        **{reason: tally.account.drops[reason] for reason in DROPS},
-        "rows_out": tally.rows,
+        "rows_in": totals.rows_in,
+        **{reason: totals.ledger.counts[reason] for reason in DROPS},
+        "rows_out": totals.rows,
         "inputs_missing": len(entry.missing),
         **outcome.counters,
     }
     outcome.warnings += [f"The optional input {path} is missing." for path in entry.missing]
-    outcome.warnings += tally.account.warnings()
-    if entry.sources and not tally.rows and entry.settings.kind != "pairs":
+    outcome.warnings += totals.ledger.warnings()
+    if entry.files and not totals.rows and entry.settings.kind != "pairs":
         outcome.warnings.append("Every clip is excluded or dropped.")
-    outcome.warnings += entry.excluded.warnings() + entry.official_test.warnings()
-    outcome.tables["columns_taken"] = entry.columns_taken()
-    known = [SCALE_CONVERSIONS[label] for label in sorted(tally.labels & SCALE_CONVERSIONS.keys())]
-    if citation := entry.settings.citation or "; ".join(corpus.citation for corpus in known):
+    if examples := totals.ledger.examples():
+        outcome.tables["dropped_examples"] = examples
+    built_in = sorted(totals.corpora & SCALE_CONVERSIONS.keys())
+    citations = "; ".join(SCALE_CONVERSIONS[label].citation for label in built_in)
+    if citation := entry.settings.citation or citations:
         outcome.facts["citation"] = citation
-    outcome.name, outcome.is_present = entry.name, bool(entry.sources)
-    outcome.extra_columns = tally.kinds
-    return outcome
+
+
+def _describe_columns(entry: Entry) -> None:
+    outcome, labels = entry.outcome, list(entry.bindings.values())
+    bindings = [*labels, *entry.other_bindings]
+    for binding in labels:
+        for header, role in binding.roles().items():
+            if outcome.roles.get(header, IGNORED) == IGNORED:
+                outcome.roles[header] = role
+    outcome.tables["column_roles"] = _roles_table(bindings)
+    for fact in ("sheet", "encoding"):
+        if seen := sorted({getattr(binding.table, fact) or "" for binding in labels} - {""}):
+            outcome.facts[fact] = some(seen)
+    absent = [
+        column
+        for column in entry.settings.ignore
+        if bindings and not any(matching(binding.table, column) for binding in bindings)
+    ]
+    if absent:
+        outcome.warnings.append(f"These columns under ignore are in no file: {some(absent)}.")
+
+
+def _roles_table(bindings: Sequence[Binding]) -> Records:
+    """A row for each role, once for each layout among the files."""
+    layouts = {tuple(binding.roles().items()): binding.table.name for binding in bindings}
+    return [
+        {"file": file, "role": role, "columns": some(headers, _HEADERS_SHOWN)}
+        for layout, file in list(layouts.items())[:_LAYOUTS_SHOWN]
+        for role in dict.fromkeys(role for _, role in layout)
+        if (headers := [header for header, its_role in layout if its_role == role])
+    ]

@@ -64,6 +64,7 @@ def _require_file_names(section: str, names: Iterable[str]) -> None:
 
 Position = Annotated[int, Field(ge=0)]
 Column = str | Position | None
+ColumnList = Annotated[list[str | Position], Field(min_length=1)]
 
 
 class StatedScale(Section):
@@ -71,6 +72,7 @@ class StatedScale(Section):
     max: float
     higher_is_better: bool | None = None  # unset means true, except for a column named DMOS
     slack: float = Field(default=0.05, ge=0)
+    confirmed: bool = False  # it is right, although the scores would fit a far smaller one
 
     @model_validator(mode="after")
     def _ascends(self) -> Self:
@@ -82,11 +84,12 @@ class StatedScale(Section):
 class Columns(Section):
     """Which column holds which field: a header, or a position in a file that has no header."""
 
-    src: Column | Annotated[list[Text | Position], Field(min_length=1)] = None
+    src: Column | ColumnList = None
     src_sha256: Column = None
     mos: Column = None
     mos_std_dev: Column = None
     n_ratings: Column = None
+    ci: Column = None
     corpus: Column = None
     corpus_source: Column = None
     corpus_version: Column = None
@@ -97,30 +100,44 @@ class Columns(Section):
     pix_fmt: Column = None
     encoder_upstream: Column = None
     ingested_at_utc: Column = None
-    content: Column = None
+    content: Column | ColumnList = None
     vmaf: Column = None
     split: Column = None
     reference: Column = None
+    is_test: Column = None
+    is_val: Column = None
+    is_train: Column = None
+    is_reference: Column = None
     rater: Column = None
-    a: Column = None
-    b: Column = None
+    raters: ColumnList | None = None  # of a wide table, those that might pass for something else
+    a: Column | ColumnList = None
+    b: Column | ColumnList = None
     winner: Column = None
+    a_won: Column = None
     count: Column = None
 
     @property
-    def stated(self) -> dict[str, str | int]:
+    def stated(self) -> dict[str, str | int | list[str | int]]:
+        """The fields that are given."""
         return self.model_dump(exclude_none=True)
 
     @property
     def by_position(self) -> bool:
-        return any(isinstance(column, int) for column in self.stated.values())
+        """Whether columns are given by position, so that the files have no header."""
+        return int in self._styles()
+
+    def _styles(self) -> set[type]:
+        lists = (each if isinstance(each, list) else [each] for each in self.stated.values())
+        return {type(column) for columns in lists for column in columns}
 
     @model_validator(mode="after")
     def _one_style(self) -> Self:
-        if len({type(column) for column in self.stated.values()}) > 1:
+        if len(self._styles()) > 1:
             raise ValueError(
                 "give either headers or positions, not both; put a numeric header in quotes"
             )
+        if self.winner is not None and self.a_won is not None:
+            raise ValueError("give either winner or a_won, not both")
         return self
 
 
@@ -134,6 +151,8 @@ class RawFormat(Section):
 
 
 class Corpus(Section):
+    """One entry under `corpora`: its files, and what they do not say for themselves."""
+
     path: Paths
     kind: Annotated[Literal["mos", "votes", "pairs"], Keyword] = "mos"
     scale: StatedScale | None = None
@@ -144,7 +163,7 @@ class Corpus(Section):
     encoding: Encoding | None = None
     delimiter: Literal[",", ";", "\t", "|", " "] | None = None
     keep: Names = []
-    ignore: Names = []
+    ignore: Annotated[list[str | Position], BeforeValidator(as_list)] = []
     clips: Text | None = None
     references: Text | None = None
     raw: RawFormat = RawFormat()

@@ -1,6 +1,10 @@
+import io
+
 import pytest
 
 from mos_pipeline.store import digests
+from mos_pipeline.store.inputs import Inputs
+from mos_pipeline.store.s3 import S3Object
 from mos_pipeline_tests.project import clips, sha
 
 
@@ -83,3 +87,47 @@ def test_a_shards_ledger_keeps_what_is_known_of_an_excluded_clip(project):
     [row] = project.table(".state/tables/shard_konvid_150k.drops")
     assert list(row.values())[-4:] == ["park", sha("a"), "konvid-150k", "test"]
     assert "content" not in project.table("dropped_rows")[0]
+
+
+def test_a_video_fills_the_facts_that_its_label_leaves_out(lab):
+    frame = b"FRAME\n" + bytes(16 * 8 * 3 // 2)
+    lab.write("v/a.y4m", b"YUV4MPEG2 W16 H8 F30:1 Ip C420jpeg\n" + frame * 15)
+    lab.write("v/b.yuv", bytes(8 * 4 * 3 // 2 * 10))
+    lab.write("v/c.mp4", "no video")
+    text = "clip,mos,width,fps\na,3,,60\nb,3,8,5\nc,3,,"
+    lab.entry(text, clips="v", raw={"width": 99, "height": 4, "pix_fmt": "yuv420p"}).read()
+    facts = [
+        lab.by_name(name) for name in ("width", "height", "framerate", "duration_s", "pix_fmt")
+    ]
+    assert [[fact[clip] for fact in facts] for clip in "abc"] == [
+        [16, 8, 60, 0.5, "yuv420p"],
+        [8, 4, 5, 2, "yuv420p"],
+        [None] * 5,
+    ]
+    assert "1 row has a video that cannot be read" in lab.warnings
+
+
+def test_a_renamed_video_is_not_probed_again(lab, monkeypatch):
+    lab.write("v/a.yuv", bytes(48))
+    lab.entry(
+        "clip,mos\na,3", clips="v", raw={"width": 8, "height": 4, "pix_fmt": "yuv420p"}
+    ).read()
+    (lab.project.data / "v/a.yuv").rename(lab.project.data / "v/A.yuv")
+    monkeypatch.delattr("mos_pipeline.video.probe.probe")
+    assert lab.read().by_name("width") == {"a": 8}
+
+
+def test_a_remote_video_is_downloaded_once_and_not_kept(lab, monkeypatch):
+    downloads, opened = lab.project.root / "downloads", []
+
+    class Remote(S3Object):
+        def open(self):
+            opened.append(self.name)
+            return io.BytesIO(bytes(48))
+
+    monkeypatch.setattr(Inputs, "tree", lambda *_: [Remote("s3://b/v/a.yuv", "etag:1", downloads)])
+    raw = {"width": 8, "height": 4, "pix_fmt": "yuv420p"}
+    lab.entry("clip,mos\na,3\na.yuv,4", clips="s3://b/v", raw=raw).read().read()
+    assert lab.by_name("video_path")["a"] == "s3://b/v/a.yuv"
+    assert (lab.by_name("height")["a"], len(lab.by_name("src_sha256")["a"])) == (4, 64)
+    assert (len(opened), list(downloads.rglob("*.yuv"))) == (1, [])

@@ -34,8 +34,7 @@ def test_a_clip_has_one_name_across_the_layouts_of_its_corpus(project, name, tex
 def test_headers_respelled_by_matlab_and_r_match(project, header):
     project.corpus("a.csv", f"vid,{header},MOS full,stdFull\na,30,3,0.5", "youtube-ugc").run()
     assert (project.column("n_ratings"), project.column("mos_std_dev")) == ([30], [0.5])
-    taken = project.outcome("shard_youtube_ugc").tables["columns_taken"]
-    assert {"file": "a.csv", "field": "n_ratings", "column": header} in taken
+    assert project.outcome("shard_youtube_ugc").roles[header] == "n_ratings"
 
 
 def test_a_headerless_file_is_read_by_position_from_its_first_row(project):
@@ -101,21 +100,6 @@ def test_kept_columns_keep_their_values_and_are_null_elsewhere(project):
     first, second = project.run().rows
     assert [first[name] for name in keep] == [800, "007", 2.5, "x"]
     assert [second[name] for name in keep] == [None] * 4
-
-
-@pytest.mark.parametrize(
-    ("name", "listed"),
-    [
-        ("x.txt", "clip0.mp4\r\n\r\n ghost \r\n"),
-        ("x.csv", "clip0\nghost"),
-        ("x.txt", "name;why\nclip0;black\nghost;"),
-        ("x.csv", "why,name\nblack,clip0\n,ghost"),
-    ],
-)
-def test_excluded_clips_are_dropped_and_unknown_names_reported(project, name, listed):
-    project.corpus("a.jsonl", clips(2), exclude=project.write(name, listed)).run()
-    assert project.drops == [(1, "dropped_excluded")]
-    assert "match no clip: ghost" in project.warnings
 
 
 def test_a_missing_file_is_refused_unless_optional(project):

@@ -18,7 +18,9 @@ def scores(*values, prefix="clip"):
         ("lsvq", {"mos": 76.5}, 76.5, "0-100-acr"),
         ("waterloo-ivc-4k", {"mos": 20}, 20, "0-100-dcr"),
         ("netflix-public", {"mos": 90}, 90, "vmaf"),
-        ("netflix-public", {"dmos": 90}, 90, "0-100-dmos"),
+        ("netflix-public", {"dmos": 90}, 87.5, "20-100-dmos"),
+        ("netflix-public", {"dmos": 110}, 112.5, "20-100-dmos"),
+        ("netflix-public", {"dmos": 18}, -2.5, "20-100-dmos"),
         ("live-vqc", {"MOS": 61}, 61, "0-100-acr"),
         ("mixed", {"mos": 2, "corpus": "x", "corpus_source": " KonViD-1k "}, 25, "1-5-acr"),
     ],
@@ -61,7 +63,8 @@ def test_files_that_disagree_on_the_scale_are_refused(project):
 def test_small_scores_on_a_wide_scale_need_the_scale_stated(project):
     assert "scale: {min: 1, max: 5}" in project.corpus("a.jsonl", clips(20), "live-vqc").refusal()
     assert len(project.corpus("a.jsonl", clips(19), "live-vqc").run().rows) == 19
-    assert len(project.corpus("a.jsonl", clips(20), "live-vqc", scale=PERCENT).run().rows) == 20
+    sure = PERCENT | {"confirmed": True}
+    assert len(project.corpus("a.jsonl", clips(20), "live-vqc", scale=sure).run().rows) == 20
 
 
 def test_the_wrong_scale_is_refused_with_the_range_and_the_remedy(project):

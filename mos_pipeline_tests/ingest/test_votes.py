@@ -45,10 +45,11 @@ def test_a_numeric_column_that_is_no_rater_is_refused_until_kept(project):
     assert votes(project, text, keep=["crf"]).run().column("mos_native") == [3.5] * 4
 
 
-def test_summaries_are_named_as_no_raters_and_an_unheaded_column_is_one(project):
+def test_summaries_are_no_raters_and_an_unheaded_column_is_one(project):
     votes(project, "clip,r1,,r3,Mean rating,95% CI,SD\na,3,4,5,4,2.5,1").run()
     assert (project.scores, project.column("n_ratings")) == ({"a": 4}, [3])
-    assert "not raters: Mean rating, 95% CI, SD" in project.warnings
+    roles = project.outcome("shard_panel").roles
+    assert list(roles.values()) == ["src", *["rater"] * 3, *["ignored"] * 3]
 
 
 def test_a_file_for_each_rater_is_read(project):

@@ -1,42 +1,36 @@
 """Clips with known scores, which put relative strengths on the 0-100 axis."""
 
-import re
-
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from mos_pipeline.base.errors import Refusal, some
-from mos_pipeline.base.text import VIDEO_SUFFIX
+from mos_pipeline.base.statistics import Floats
+from mos_pipeline.catalog.headers import ANCHOR_FIELDS
+from mos_pipeline.catalog.names import AMBIGUOUS, NameIndex
 from mos_pipeline.catalog.scales import PERCENT_ACR
-from mos_pipeline.ingest.columns import CLIP_FIELDS, Binder
+from mos_pipeline.ingest.columns.binder import Binder
 from mos_pipeline.ingest.entry import Entry
-from mos_pipeline.ingest.labels import is_outside
+from mos_pipeline.ingest.rows import Rows
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import cells
 
-_FIELDS = {field: CLIP_FIELDS[field] for field in ("src", "mos")}
+_RULE = "an anchor needs a name and one score on 0-100. Correct or remove the line."
 
 
-def fit_maps(entry: Entry, clips: pd.DataFrame) -> pd.DataFrame:
+def fit_maps(entry: Entry, clips: Rows, strengths: pd.DataFrame) -> pd.DataFrame:
     """The least-squares line from strength to score, for each component that has one."""
-    names, warnings = set(clips["src"]), entry.outcome.warnings
-    by_stem = {re.sub(VIDEO_SUFFIX, "", name): name for name in clips["src"]}
-    known = {
-        name if name in names else by_stem.get(re.sub(VIDEO_SUFFIX, "", name), name): score
-        for name, score in _read(entry).items()
-    }
-    if strangers := sorted(known.keys() - names):
-        warnings.append(f"These anchors are in no comparison: {some(strangers)}.")
+    known = strengths.assign(score=_known_scores(entry, clips))[clips.alive].dropna(subset="score")
     maps = {}
-    for component, anchors in clips[clips["src"].isin(known)].groupby("component"):
-        strength, score = anchors["strength"].to_numpy(), anchors["src"].map(known).to_numpy(float)
+    for component, anchors in known.groupby("component"):
+        strength, score = anchors["strength"].to_numpy(), anchors["score"].to_numpy()
         if len(anchors) < 2:
             continue
         slope, intercept = np.polyfit(strength, score, 1) if np.ptp(strength) > 1e-6 else (0, 0)
         if slope > 1e-9:
             maps[component] = (len(anchors), slope, intercept)
         else:
-            warnings.append(
+            entry.outcome.warnings.append(
                 f"The anchors {some(anchors['src'])} are not used, because their known scores do "
                 "not rise with their strengths."
             )
@@ -44,36 +38,46 @@ def fit_maps(entry: Entry, clips: pd.DataFrame) -> pd.DataFrame:
     return table.astype({"anchors": "Int64"}).rename_axis("component")
 
 
-def _read(entry: Entry) -> dict[str, float]:
-    settings = Corpus(path=entry.settings.path, encoding=entry.settings.encoding)
-    binder = Binder(f"{entry.name}'s anchors", settings, _FIELDS, list(_FIELDS))
-    known: dict[str, float] = {}
-    patterns = entry.settings.anchors if entry.sources else None
-    for source in entry.inputs.require(patterns or [], f"Correct {entry.name}'s anchors."):
-        table = binder.open(source)
-        if not binder.recognises(table):
-            raise Refusal(f"{entry.name}: {source.name} needs the header src,mos. Add it.")
-        binding = binder.bind(table)
-        for block in table.blocks(binding.wanted):
-            fields = binding.take(block)
-            scores = cells.numbers(fields["mos"])
-            usable = (
-                cells.present(fields["src"]) & ~np.isnan(scores) & ~is_outside(scores, PERCENT_ACR)
-            )
-            faults = [line.line for line in block.unreadable] + list(block.lines[~usable])
-            for line, name, score in zip(
-                block.lines, fields["src"].to_pylist(), scores, strict=True
-            ):
-                if known.setdefault(name, score) != score:
-                    faults.append(line)
-            if faults:
-                raise Refusal(
-                    f"{entry.name}: {source.name}, line {min(faults):,}: an anchor needs a name "
-                    "and one score on 0-100. Correct or remove the line."
-                )
-    if len(known) > 1 and max(known.values()) <= 5:
+def _known_scores(entry: Entry, clips: Rows) -> Floats:
+    """Each clip's score as an anchor, NaN if it is none."""
+    anchors = _read(entry)
+    scores, known = cells.numbers(anchors["mos"]), np.full(len(clips), np.nan)
+    index = NameIndex(clips["src"], clips["content"], entry.name)
+    found = index.find(anchors["src"], anchors["content"])
+    is_clip = found >= 0
+    known[found[is_clip][::-1]] = scores[is_clip][::-1]
+    unusable = ~cells.present(anchors["src"]) | np.isnan(scores) | PERCENT_ACR.excludes(scores)
+    unusable[is_clip] |= known[found[is_clip]] != scores[is_clip]
+    unclear = "it is not clear which clip this is. Spell it in full, or as <content>/<name>."
+    for faulty, cause in ((unusable, _RULE), (found == AMBIGUOUS, unclear)):
+        if faulty.any():
+            raise Refusal(f"{entry.name}: {anchors.place(int(faulty.argmax()))}: {cause}")
+    if len(scores) > 1 and scores.max() <= 5:
         raise Refusal(
             f"{entry.name}: every anchor's score is 5 or less. Anchors are on 0-100; convert a "
             "1-5 score with (score - 1) * 25."
         )
+    if strangers := anchors["src"].filter(~is_clip).to_pylist():
+        entry.outcome.warnings.append(f"These anchors are in no comparison: {some(strangers)}.")
     return known
+
+
+def _read(entry: Entry) -> Rows:
+    settings = Corpus(path=entry.settings.path, encoding=entry.settings.encoding)
+    binder = Binder(f"{entry.name}'s anchors", settings, ANCHOR_FIELDS, ["src", "mos"])
+    patterns, parts = entry.settings.anchors if entry.files else None, []
+    for file in entry.inputs.require(patterns or [], f"Correct {entry.name}'s anchors."):
+        table = binder.open(file)
+        if not binder.recognises(table):
+            raise Refusal(f"{entry.name}: {file.name} needs the header src,mos. Add it.")
+        binding = binder.bind(table)
+        entry.other_bindings.append(binding)
+        for block in table.blocks(binding.wanted):
+            if block.unreadable:
+                raise Refusal(
+                    f"{entry.name}: {file.name}, line {block.unreadable[0].line:,}: {_RULE}"
+                )
+            parts.append(
+                Rows(pa.repeat(file.name, len(block.lines)), block.lines, binding.take(block))
+            )
+    return Rows.joined(parts)

@@ -1,108 +1,106 @@
-"""Wide and long tables of votes, brought to one row per vote."""
+"""Telling a table with a row for each vote from one with a column for each rater."""
 
 import re
-from collections.abc import Iterator
-
-import numpy as np
-import pyarrow as pa
+from dataclasses import replace
 
 from mos_pipeline.base.errors import Refusal, some
-from mos_pipeline.base.text import normalised
-from mos_pipeline.ingest.columns import Binding
+from mos_pipeline.base.text import VIDEO_SUFFIX, normalised
+from mos_pipeline.catalog.headers import BOOKKEEPING, VOTE_FIELDS, words_of
+from mos_pipeline.catalog.scales import Scale
+from mos_pipeline.ingest.columns import advice, values
+from mos_pipeline.ingest.columns.binder import Binder
+from mos_pipeline.ingest.columns.binding import Binding
 from mos_pipeline.ingest.entry import Entry
-from mos_pipeline.ingest.labels import drop_summaries
-from mos_pipeline.ingest.rows import Rows
-from mos_pipeline.ingest.schema import MALFORMED
-from mos_pipeline.readers import Table, cells
-
-VOTES = "votes_"
-_GAP = r"(?i)^(n/?a|nan|null|none|-+)$"
-_INDEX = re.compile(r"(x|unnamed\d+|indexlevel\d+|index|no|nr|(asset|content)?id)?")
-_SUMMARY = re.compile(
-    r"(?i)(^|[\W_\d])(d?mos|mean|average|avg|median|total|sum|ci|var|variance|std|min|max|count)"
-    r"($|[\W_\d])"
-)
+from mos_pipeline.ingest.judgements.rater_columns import GAP, find_raters, is_text
+from mos_pipeline.readers import Table, cells, open_table
+from mos_pipeline.store.sources import Source
 
 
-def read_votes(entry: Entry, table: Table, binding: Binding) -> Iterator[tuple[Rows, Rows]]:
-    """For each block, its lines (which name clips) and its votes (`src`, `rater` and `mos`)."""
-    raters = _rater_columns(entry, table, binding)
-    for block in table.blocks([*binding.wanted, *raters]):
-        fields = binding.take(block)
-        lines = Rows.of(table.name, block, fields, MALFORMED if raters else VOTES + MALFORMED)
-        if not raters:
-            lines.fields.setdefault("rater", lines.files)
-            yield Rows(lines.files, lines.lines, dict(fields)), lines
-            continue
-        drop_summaries(lines)
-        if 2 * len(lines["src"].unique()) < len(lines):
-            raise _not_wide(entry, table.name, "Most of its clips have more than two rows")
-        marks = cells.text(pa.concat_arrays([_as_text(block.cells[at]) for at in raters]))
-        cast = np.flatnonzero(cells.present(marks) & np.tile(lines.alive, len(raters)))
-        cast = cast[~cells.matches(marks.take(cast), _GAP)]
-        column, row = np.divmod(cast, max(len(lines), 1))
-        votes = {
-            "src": lines["src"].take(row),
-            "rater": pa.array([table.columns[at] or f"column {at + 1}" for at in raters]).take(
-                column
-            ),
-            "mos": marks.take(cast),
+def bind_votes(entry: Entry, file: Source, scale: Scale) -> Binding:
+    """A file's columns by role. A long table has no `raters`; a bare matrix has no `src`."""
+    binder = Binder(entry.name, entry.settings, VOTE_FIELDS, ["src"])
+    table = binder.open(file)
+    if not binder.recognises(table) and table.is_grid and _are_votes(table.columns):
+        table = open_table(file, replace(binder.options(), is_headerless=lambda _: True))
+    table.find_late_columns()
+
+    def bind(table: Table) -> Binding:
+        binding = binder.bind(table, required=[])
+        if "src" not in binding.fields and not _is_matrix(binding):
+            raise advice.not_found(entry.name, entry.settings, "src", table)
+        if _is_long(entry, binding):
+            return binding
+        stated = [
+            binder.position(table, "raters", at) for at in entry.settings.columns.raters or ()
+        ]
+        vote = binding.fields.get("mos", ())
+        fields = {
+            field: where
+            for field, where in binding.fields.items()
+            if field != "mos" and set(where).isdisjoint(stated)
         }
-        yield lines, Rows(lines.files.take(row), lines.lines[row], votes)
+        binding = replace(binding, fields=fields, dismissed=binding.dismissed.union(vote))
+        binding = find_raters(entry.name, entry.settings, binding, scale, stated)
+        if len(binding.raters) <= len(vote):
+            raise not_wide(entry, table.name, f"It has {some(table.columns, 30)}")
+        return binding
+
+    return entry.bind(table, bind)
 
 
-def _as_text(column: pa.Array) -> pa.Array:
-    return column if column.type == pa.string() else cells.text(column)
-
-
-def _rater_columns(entry: Entry, table: Table, binding: Binding) -> list[int]:
-    """The columns that each hold one rater's votes. A long table has none."""
-    if "rater" in binding.fields:
-        if "mos" in binding.fields:
-            return []
-        raise Refusal(
-            f"{entry.name}: {table.name} has raters, but no column that looks like the vote. Name "
-            "it, as in columns: {mos: HEADER}."
-        )
-    others = [
-        at
-        for at, header in enumerate(table.columns)
-        if at not in binding.wanted and not _is_index(at, header)
-    ]
-    vote = binding.headers.get("mos")
-    if vote and not others and (entry.settings.method in (None, "mean") or entry.sources[1:]):
-        return []  # the file stands for the rater
-    candidates = [at for at in others if not _SUMMARY.search(table.columns[at])]
-    raters = _numeric(table, candidates) if candidates else []
-    if not raters or (vote and (normalised(vote) != "mos" or len(raters) < 2)):
-        raise _not_wide(entry, table.name, f"It has {some(table.columns, 30)}")
-    # These could be a rater's initials too.
-    summaries = [binding.headers.get(field) for field in ("mos_std_dev", "n_ratings")]
-    ignored = [table.columns[at] for at in others if at not in raters] + [*filter(None, summaries)]
-    if ignored:
-        entry.outcome.warnings.append(f"In {table.name}, these are not raters: {some(ignored)}.")
-    return raters
-
-
-def _not_wide(entry: Entry, file: str, evidence: str) -> Refusal:
+def not_wide(entry: Entry, file: str, evidence: str) -> Refusal:
+    """The refusal of a table that is probably long, with headers that are not known."""
     return Refusal(
         f"{entry.name}: {file} seems to have neither a column per rater nor one that names the "
         f"rater. {evidence}. For a row per vote, name both columns, as in "
-        "columns: {rater: HEADER, mos: HEADER}."
+        f"{advice.columns_line(entry.settings, rater='HEADER', mos='HEADER')}."
     )
 
 
-def _is_index(at: int, header: str) -> bool:
-    """Further to the right, a column with no header may be a rater's."""
-    return bool(_INDEX.fullmatch(normalised(header))) and (at == 0 or bool(header))
+def _are_votes(row: list[str]) -> bool:
+    """Whether a first row holds votes, and not headers that number the raters."""
+    numbers = [cell for cell in row if cell and not re.match(GAP, cell)]
+    if not numbers or not all(re.fullmatch(advice.NUMBER, cell) for cell in numbers):
+        return False
+    counts_up = any(row == [str(start + at) for at in range(len(row))] for start in (0, 1))
+    return not (counts_up and len(row) > 2)
 
 
-def _numeric(table: Table, columns: list[int]) -> list[int]:
-    """The columns that do not open with text alone, as one of notes or codecs would."""
-    block = next(table.blocks(columns), None)
+def _is_matrix(binding: Binding) -> bool:
+    """Whether a table with no name column has only numbers, a clip to a row."""
+    table = binding.table
+    if binding.fields.keys() & {"rater", "mos"} or len(binding.unexplained) < 2:
+        return False
+    sample = values.sample(table, binding.unexplained)
+    if any(map(is_text, sample.values())) or any(re.search(VIDEO_SUFFIX, h) for h in table.columns):
+        return False
+    # A first column of distinct numbers may be the clips' ids.
+    first = cells.numbers(sample[binding.unexplained[0]])
+    return len(first) < 4 or not values.are_row_numbers(first, is_first=True)
 
-    def is_text(column: pa.Array) -> bool:
-        marks = cells.text(column).drop_null()
-        return bool(np.isnan(cells.numbers(marks)).all() and not cells.matches(marks, _GAP).all())
 
-    return [at for at in columns if not (block and is_text(block.cells[at]))]
+def _is_long(entry: Entry, binding: Binding) -> bool:
+    table, vote = binding.table, binding.spelled("mos")
+    if "rater" in binding.fields:
+        if not vote:
+            raise Refusal(
+                f"{entry.name}: {table.name} has raters, but no column that looks like the vote. "
+                f"Name it, as in {advice.columns_line(entry.settings, mos='HEADER')}."
+            )
+        return True
+    if not vote or entry.settings.columns.raters:
+        return False
+    # With nothing else that could name or be a rater, the file stands for one.
+    has_many = len(entry.files) > 1
+    others = [
+        at
+        for at, column in values.sample(table, binding.unexplained).items()
+        if normalised(table.columns[at])
+        and not words_of(table.columns[at]) & BOOKKEEPING
+        and not (has_many and is_text(column))
+    ]
+    if not others and (has_many or entry.settings.method in (None, "mean")):
+        return True
+    if normalised(str(vote[0])) != "mos":
+        raise not_wide(entry, table.name, f"It has {some(table.columns, 30)}")
+    return False

@@ -1,127 +1,151 @@
 """Entries of raw votes: screened one by one, then pooled into a row per clip."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mos_pipeline.base.errors import Refusal, some
-from mos_pipeline.base.statistics import Floats
+from mos_pipeline.base.errors import Refusal
+from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, Scale, label_of, stated_scale
-from mos_pipeline.ingest.columns import VOTE_FIELDS, Binder
+from mos_pipeline.ingest.checks.conditions import refuse_conditions
+from mos_pipeline.ingest.checks.scales import Evidence, refuse_small_scores
+from mos_pipeline.ingest.columns.binding import Binding, number_cells
 from mos_pipeline.ingest.entry import Entry
-from mos_pipeline.ingest.judgements.roster import Roster
-from mos_pipeline.ingest.judgements.vote_layouts import VOTES, read_votes
-from mos_pipeline.ingest.labels import is_outside
-from mos_pipeline.ingest.rows import Rows, Scores, uniform_scores
-from mos_pipeline.ingest.schema import BAD_SCALE, EXCLUDED, MALFORMED
-from mos_pipeline.readers import cells
+from mos_pipeline.ingest.judgements.clips import Pooled, distinct_clips, name_clips
+from mos_pipeline.ingest.judgements.differential import differences
+from mos_pipeline.ingest.judgements.rater_columns import GAP
+from mos_pipeline.ingest.judgements.vote_layouts import bind_votes, not_wide
+from mos_pipeline.ingest.rows import Rows, Scores
+from mos_pipeline.ingest.schema import BAD_SCALE, EXCLUDED, MALFORMED, REJECTED
+from mos_pipeline.readers import Block, cells
 from mos_pipeline.subjective.raters import Grouping, recover
 
-REJECTED = "dropped_rejected_rater"
+VOTES = "votes_"
+_VOTE = pa.schema({"line": "int64", "rater": "string", "vote": "double", "unusable": "string"})
 
 
-class Votes:
-    unit = "votes"
-    reasons = (MALFORMED, BAD_SCALE, EXCLUDED, REJECTED)
+def pool(entry: Entry) -> Pooled:
+    """Read an entry's votes, and recover a score for each clip by the entry's method."""
+    scale = _scale(entry)
+    blocks, cast = _read(entry, scale)
+    lines = Rows.joined(blocks)
+    codes = name_clips(lines)
+    refuse_conditions(entry, lines, codes, cells.codes(lines["rater"])[0])
+    _refuse_long_as_wide(entry, lines, codes)
+    clips = distinct_clips(entry, lines, codes)
 
-    def __init__(self, entry: Entry) -> None:
-        self.entry, self.scale = entry, _scale(entry)
-        self.used = 0
-        self.table = pd.DataFrame(columns=["rater", "bias", "inconsistency", "rejected"])
+    line, marks = cast["line"].to_numpy(), cast["vote"].to_numpy()
+    clip, raters = codes[line], cast["rater"].combine_chunks()
+    votes = lines.pick(line, {"src": lines["src"].take(line), "rater": raters})
+    votes.drop(
+        ~clips.alive[clip], VOTES + EXCLUDED, "the clip is on the exclude list", votes["src"]
+    )
+    _screen(entry, votes, marks, cast["unusable"].combine_chunks(), scale)
+    is_off_scale = np.bincount(clip, scale.excludes(marks), len(clips)) > 0
+    if entry.settings.differential:
+        usable = np.where(scale.excludes(marks), np.nan, marks)
+        marks = differences(entry, clips, clip, cells.codes(raters)[0], usable) + scale.best
+        cause = "its rater has no vote on the reference"
+        votes.drop(np.isnan(marks), VOTES + MALFORMED, cause, raters)
 
-    def __iter__(self) -> Iterator[tuple[Rows, Scores | None]]:
-        """Rows that only add to the ledger, then the clips with their scores."""
-        entry, roster = self.entry, Roster()
-        blocks: list[tuple[Rows, Floats]] = []
-        binder = Binder(entry.name, entry.settings, VOTE_FIELDS, ["src"])
-        for table, binding in entry.tables(binder):
-            first = len(blocks)
-            for lines, votes in read_votes(entry, table, binding):
-                roster.add(lines, lines.fields | {"src": cells.only(lines["src"], lines.alive)})
-                blocks.append((votes, self._screen(votes)))
-                yield lines, None
-            if "rater" not in binding.fields and blocks[first:]:
-                self._refuse_other_columns(table.name, blocks[first:])
-        clips = roster.rows()
-        scores = self._pool(clips, blocks)
-        yield from ((votes, None) for votes, _ in blocks)
-        yield clips, scores
+    score, details = _recover(entry, clips, votes, clip, marks)
+    unscored = np.isnan(score)
+    clips.drop(unscored & is_off_scale, BAD_SCALE, f"no vote is within {scale.span}", clips["src"])
+    clips.drop(unscored, MALFORMED, "it has no usable vote", clips["src"])
+    entry.outcome.facts["scale"] = scale.label
+    unified = (score - scale.worst) * scale.slope
+    scores = Scores.uniform(label_of(entry.name), scale.label, score, unified, scale.slope)
+    reasons = MALFORMED, BAD_SCALE, EXCLUDED, REJECTED
+    return Pooled(
+        clips, scores, [*blocks, votes], "votes", reasons, int(votes.alive.sum()), details
+    )
 
-    def _screen(self, votes: Rows) -> Floats:
-        self.entry.screen(votes, VOTES)
-        marks, values = votes["mos"], cells.numbers(votes["mos"])
-        votes.drop(np.isnan(values), VOTES + MALFORMED, "the vote is not a finite number", marks)
-        votes.drop(~cells.present(votes["rater"]), VOTES + MALFORMED, "it names no rater", marks)
-        cause = f"the vote is outside {self.scale.span}"
-        votes.drop(is_outside(values, self.scale), VOTES + BAD_SCALE, cause, marks)
-        return values
 
-    def _refuse_other_columns(self, file: str, blocks: list[tuple[Rows, Floats]]) -> None:
-        """A column such as `crf` must not pass for a rater where its values happen to fit."""
-        codes, names = cells.codes(pa.chunked_array([votes["rater"] for votes, _ in blocks]))
-        raters = Grouping.of(codes, len(names))
-        outside = raters.sum(is_outside(np.concatenate([marks for _, marks in blocks]), self.scale))
-        suspect = (outside > raters.counts / 2) & (outside >= 3)
-        if 0 < suspect.sum() < len(names) / 2:
-            raise Refusal(
-                f"{self.entry.name}: in {file}, most values of {some(names.filter(suspect))} are "
-                f"outside {self.scale.span}. If such a column is not a rater, list it under `keep`."
-            )
+def _read(entry: Entry, scale: Scale) -> tuple[list[Rows], pa.Table]:
+    """The files' lines, which name clips, and the votes, each numbering its living line."""
+    blocks, parts, start = [], [_VOTE.empty_table()], 0
+    for file in entry.files:
+        binding = bind_votes(entry, file, scale)
+        for lines, block in entry.blocks(
+            binding, "" if binding.raters else VOTES, with_conditions=True
+        ):
+            if "src" not in binding.fields:
+                prefix = f"{file.name}:" if entry.files[1:] else ""
+                lines.fields["src"] = pa.array([f"{prefix}{n}" for n in lines.lines], pa.string())
+            lines.fields.setdefault("rater", lines.files)
+            parts += _votes(binding, lines, block, start)
+            start += int(lines.alive.sum())
+            blocks.append(lines)
+    return blocks, pa.concat_tables(parts)
 
-    def _pool(self, clips: Rows, blocks: list[tuple[Rows, Floats]]) -> Scores:
-        def gathered(field: str, parts: list[cells.Mask]) -> pa.ChunkedArray:
-            pairs = zip(blocks, parts, strict=True)
-            return pa.chunked_array(
-                [rows[field].filter(part) for (rows, _), part in pairs], "string"
-            )
 
-        alive = [votes.alive for votes, _ in blocks]
-        values = np.concatenate([[], *(marks[votes.alive] for votes, marks in blocks)])
-        clip_codes = np.asarray(pc.index_in(gathered("src", alive), clips["src"]), np.intp)
-        rater_codes, raters = cells.codes(gathered("rater", alive))
-        method = (self.entry.settings.method or "mean") if len(values) else "mean"
-        recovery = recover(
-            method,
-            Grouping.of(clip_codes, len(clips)),
-            Grouping.of(rater_codes, len(raters)),
-            values,
+def _votes(binding: Binding, lines: Rows, block: Block, start: int) -> list[pa.Table]:
+    """The votes on the lines that are alive. In a rater's column, a gap is no vote."""
+    number = start + np.cumsum(lines.alive) - 1
+
+    def table(rater: pa.Array, marks: pa.Array, is_cast: cells.Mask) -> pa.Table:
+        votes = cells.numbers(marks)
+        unusable = cells.only(marks, np.isnan(votes)).cast(pa.string())
+        if binding.raters and unusable.null_count < len(unusable):
+            is_cast = is_cast & ~cells.matches(unusable, GAP)
+        return pa.table([number, rater, votes, unusable], schema=_VOTE).filter(is_cast)
+
+    if not binding.raters:
+        return [table(lines["rater"], lines.fields.pop("mos"), lines.alive)]
+    headed = binding.table.has_header
+    return [
+        table(
+            pa.repeat(binding.header(at) if headed else f"column {at + 1}", len(lines)),
+            marks := number_cells(block.cells[at]),
+            lines.alive & cells.present(marks),
         )
-        self.table = pd.DataFrame(
-            {
-                "rater": raters.to_pylist(),
-                "bias": recovery.bias,
-                "inconsistency": recovery.inconsistency,
-                "rejected": recovery.rejected,
-            }
-        )
-        rejected = raters.filter(recovery.rejected)
-        for votes, _ in blocks:
-            theirs = cells.mask(pc.is_in(votes["rater"], rejected))
-            votes.drop(
-                theirs, VOTES + REJECTED, "BT.500 screening rejects the rater", votes["rater"]
-            )
+        for at in binding.raters
+    ]
 
-        counted = ~recovery.rejected[rater_codes]
-        by_clip = Grouping.of(clip_codes[counted], len(clips))
-        self.used = int(counted.sum())
-        self.entry.outcome.counters |= {"raters": len(raters), "raters_rejected": len(rejected)}
-        self.entry.outcome.facts |= {"method": method, "scale": self.scale.label}
-        # The deviation of the votes themselves, as corpora publish it; not the score's own error.
-        clips.fields["mos_std_dev"] = cells.text(pa.array(by_clip.std(values[counted], ddof=1)))
-        clips.fields["n_ratings"] = cells.text(pa.array(by_clip.counts))
 
-        self.entry.screen(clips)
-        off_scale = gathered("src", [is_outside(marks, self.scale) for _, marks in blocks])
-        unscored = np.isnan(recovery.score)
-        is_off_scale = unscored & cells.mask(pc.is_in(clips["src"], pc.unique(off_scale)))
-        clips.drop(is_off_scale, BAD_SCALE, f"no vote is within {self.scale.span}", clips["src"])
-        clips.drop(unscored, MALFORMED, "it has no usable vote", clips["src"])
-        unified = (recovery.score - self.scale.worst) * self.scale.slope
-        label = label_of(self.entry.name)
-        return uniform_scores(label, self.scale.label, recovery.score, unified, self.scale.slope)
+def _refuse_long_as_wide(entry: Entry, lines: Rows, codes: Codes) -> None:
+    if entry.settings.ignore or entry.settings.columns.raters:
+        return
+    for file, binding in entry.bindings.items():
+        if binding.raters:
+            mine = codes[cells.mask(pc.equal(lines.files, file))]
+            rows_to_a_clip = len(mine) / max(len(np.unique(mine)), 1)
+            if rows_to_a_clip > 2 or (rows_to_a_clip == 2 and len(binding.raters) <= 2):
+                raise not_wide(entry, file, "Most of its clips have several rows")
+
+
+def _screen(entry: Entry, votes: Rows, marks: Floats, unusable: pa.Array, scale: Scale) -> None:
+    votes.drop(np.isnan(marks), VOTES + MALFORMED, "the vote is not a finite number", unusable)
+    shown = pa.array(marks)
+    votes.drop(~cells.present(votes["rater"]), VOTES + MALFORMED, "it names no rater", shown)
+    if (seen := Evidence.of(marks[votes.alive])).count:
+        refuse_small_scores(entry.name, entry.settings, scale, {entry.files[0].name: seen})
+        entry.scale_lines[BAD_SCALE] = seen.likely_scale.line
+    votes.drop(scale.excludes(marks), VOTES + BAD_SCALE, f"the vote is outside {scale.span}", shown)
+
+
+def _recover(
+    entry: Entry, clips: Rows, votes: Rows, clip: Codes, marks: Floats
+) -> tuple[Floats, pd.DataFrame]:
+    """Each clip's score and a table of the raters. Sets the clips' spreads and counts too."""
+    used = votes.alive.copy()
+    rater, raters = cells.codes(votes["rater"].filter(used))
+    method = (entry.settings.method or "mean") if used.any() else "mean"
+    by_clip, by_rater = Grouping.of(clip[used], len(clips)), Grouping.of(rater, len(raters))
+    recovery = recover(method, by_clip, by_rater, marks[used])
+    used[used] = recovery.rejected[rater]
+    votes.drop(used, VOTES + REJECTED, "BT.500 screening rejects the rater", votes["rater"])
+
+    # The deviation of the votes themselves, as corpora publish it; not the score's own error.
+    by_clip = Grouping.of(clip[votes.alive], len(clips))
+    clips.fields["mos_std_dev"] = cells.nullable(by_clip.std(marks[votes.alive], ddof=1))
+    clips.fields["n_ratings"] = pa.array(by_clip.counts)
+    rejected = int(recovery.rejected.sum())
+    entry.outcome.counters |= {"raters": len(raters), "raters_rejected": rejected}
+    entry.outcome.facts["method"] = method
+    traits = {name: getattr(recovery, name) for name in ("bias", "inconsistency", "rejected")}
+    return recovery.score, pd.DataFrame({"rater": raters.to_pylist(), **traits})
 
 
 def _scale(entry: Entry) -> Scale:

@@ -1,0 +1,122 @@
+"""The words that people head their columns with, as `base.text.normalised` spells them."""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Words:
+    """The headers that a field matches beside its own name, separated by spaces."""
+
+    usual: str = ""  # two of these in one table are a doubt for the user to settle
+    rare: str = ""  # in order of preference, and only where no usual one is found
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+CLIP_FIELDS = {
+    "src": Words(
+        "name file filename filepath clip clipname clipid video videoname videoid videofile "
+        "videopath videolist vid path stimulus pvs",
+        "pvsid pvsname videonames filenames names imagename image imgname imgpath imagepath "
+        "disimgpath disvideopath distorted disvideo stimulusname stimulusid",
+    ),
+    "src_sha256": Words("sha256"),
+    "mos": Words("score dmos meanopinionscore meanscore videoscore mosscore rating", "scores"),
+    "mos_std_dev": Words("std sd stddev stdev standarddeviation mosstd mossd sos"),
+    "n_ratings": Words("n nvotes numratings numvotes subjects nsubjects numsubjects"),
+    "ci": Words(rare="ci95 95ci mosci confidenceinterval"),
+    "corpus": Words(),
+    "corpus_source": Words(),
+    "corpus_version": Words(),
+    "width": Words(),
+    "height": Words(),
+    "framerate": Words("fps"),
+    "duration_s": Words(),
+    "pix_fmt": Words("pixelformat"),
+    "encoder_upstream": Words(),
+    "ingested_at_utc": Words(),
+    "content": Words(
+        rare="contentname scene scenename sourcevideo sourcename sourceclip srcname contentid "
+        "sceneid sourceid srcid source sequence original"
+    ),
+    "reference": Words(
+        rare="referencefile referencepath referencename referencevideo reffile refpath refname "
+        "refnames refvideo refvideopath refimgpath ref"
+    ),
+    "vmaf": Words(),
+    "split": Words(rare="set subset partition"),
+    "is_test": Words(),
+    # Not `is_valid`: it may mean usable, and LSVQ sets it on nearly all of its test clips.
+    "is_val": Words("isvalidation"),
+    "is_train": Words(),
+}
+RATERS = _set(
+    "rater subject observer participant worker user viewer tester assessor annotator judge"
+)
+_FROM_VOTES = ("mos_std_dev", "n_ratings", "ci")
+VOTE_FIELDS = {field: words for field, words in CLIP_FIELDS.items() if field not in _FROM_VOTES} | {
+    "mos": Words("score vote rating opinionscore", "scores"),
+    "rater": Words(" ".join(f"{word} {word}id" for word in sorted(RATERS))),
+    "is_reference": Words("isref", "hiddenreference hiddenref reference ref"),
+}
+PAIR_FIELDS = {
+    "a": Words("clipa videoa itema srca left first"),
+    "b": Words("clipb videob itemb srcb right second"),
+    "winner": Words("preferred chosen choice"),
+    "a_won": Words(rare="awins"),
+    "count": Words(
+        "n num votes nvotes wins times freq frequency weight",
+        "counts numvotes votecount nwins numwins ncomparisons numcomparisons",
+    ),
+    "content": CLIP_FIELDS["content"],
+}
+SPLIT_FIELDS = ("split", "is_test", "is_val", "is_train")
+LIST_FIELDS = {field: CLIP_FIELDS[field] for field in ("src", "content", *SPLIT_FIELDS)}
+ANCHOR_FIELDS = {field: CLIP_FIELDS[field] for field in ("src", "mos", "content")}
+
+NUMERIC_FIELDS = _set("mos mos_std_dev n_ratings ci width height framerate duration_s vmaf count")
+# Headers with other meanings too. They hold their field only if their values suit it.
+DOUBTFUL = _set("n num source sequence original reference ref set subset partition")
+
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+FLAGS = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "0,0"], False),
+}
+
+# The rest match one word of a header, such as `crf` in `x264 CRF`.
+SUMMARIES = _set(
+    "mos dmos mean average avg median total sum var variance std stdev stddev deviation sem sos "
+    "count"
+)
+SUMMARIES_OR_INITIALS = _set("n num sd se ci min max x no nr id votes ratings subjects")
+# What makes two showings of one file, or two files of one name, different things to score.
+CONDITIONS = _set(
+    "screen device display context environment viewing distance condition hrc codec encoder crf qp "
+    "bitrate kbps mbps resolution level preset"
+)
+METRICS = _set("psnr ssim vmaf lpips niqe brisque si ti size frames")
+# What is noted about a vote, and is no part of the thing that was scored.
+BOOKKEEPING = _set(
+    "unnamed index idx id row trial order position session round repetition repeat rep run batch "
+    "playlist time timestamp date duration ms seconds rt age gender comment note notes"
+)
+
+
+def headers_of(field: str) -> list[str]:
+    """All the headers of one of a clip's fields, the likeliest first."""
+    words = CLIP_FIELDS[field]
+    return [field.replace("_", ""), *words.usual.split(), *words.rare.split()]
+
+
+def words_of(header: str) -> set[str]:
+    """The words in a header, in lower case: `meanScore_2` has `mean` and `score`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header)
+    return set(re.findall(r"[^\W\d_]+", spaced.casefold()))

@@ -1,0 +1,129 @@
+"""Each clip's video under `clips`: its path, its hash, and the facts that its label leaves out."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mos_pipeline.base.errors import Refusal
+from mos_pipeline.base.parallel import WORKERS, ordered_map, with_progress
+from mos_pipeline.catalog.names import AMBIGUOUS, index_of_files
+from mos_pipeline.ingest import fields
+from mos_pipeline.ingest.rows import Rows
+from mos_pipeline.manifest import Corpus
+from mos_pipeline.readers import cells
+from mos_pipeline.store.digests import digest_of
+from mos_pipeline.store.inputs import Inputs
+from mos_pipeline.store.sources import LocalFile, Source
+from mos_pipeline.store.versions import code_version
+
+_FACTS = ("width", "height", "framerate", "duration_s", "pix_fmt")
+_SEVERAL = ""  # in place of a path
+
+Facts = dict[str, Any]  # some of `_FACTS`, `src_sha256`, and the `cause` if the video is unreadable
+
+
+class Videos:
+    """The files below an entry's clips folder."""
+
+    def __init__(self, name: str, settings: Corpus, inputs: Inputs) -> None:
+        self._name, self._folder, self._raw = name, settings.clips or "", settings.raw
+        self._files = {file.name: file for file in inputs.tree(self._folder)}
+        if not self._files:
+            raise Refusal(
+                f"{name}: the clips folder {self._folder} is missing or empty. Mount it, or remove "
+                "`clips` from the entry."
+            )
+        self._digests = inputs.digests
+        self._probed = inputs.cache.shelf("probe", code_version("mos_pipeline.video.probe"))
+
+    def look_up(self, names: pa.Array, contents: pa.Array) -> pa.Array:
+        """The path of each clip's video, for `fill`."""
+        paths = pa.array(list(self._files))
+        found = index_of_files(paths, self._folder, self._name).find(names, contents)
+        return pc.if_else(found == AMBIGUOUS, _SEVERAL, paths.take(pa.array(found, mask=found < 0)))
+
+    def fill(self, rows: Rows) -> None:
+        """Fill the gaps in the rows from their videos. An excluded clip gets only its hash."""
+        is_several = cells.mask(pc.equal(rows["video_path"], _SEVERAL))
+        rows.note(~cells.present(rows["video_path"]), f"no file in {self._folder}", rows["src"])
+        rows.note(is_several, f"several files in {self._folder}", rows["src"])
+        rows.fields["video_path"] = paths = cells.only(rows["video_path"], ~is_several)
+
+        for name in _FACTS[:-1]:
+            given = fields.number(rows, name)
+            rows.fields[name] = cells.nullable(np.where(given > 0, given, np.nan))
+        names = (*_FACTS, "src_sha256")
+        facts = pa.table({name: rows[name] for name in names}).to_pylist()
+        wanted = (rows.alive | cells.present(rows["exclude"])) & cells.present(paths)
+        by_file: dict[str, list[tuple[Facts, bool]]] = defaultdict(list)
+        for at, path in zip(np.flatnonzero(wanted), paths.filter(wanted).to_pylist(), strict=True):
+            by_file[path].append((facts[at], rows.alive[at]))
+        done = ordered_map(lambda job: self._complete(*job), by_file.items(), 2 * WORKERS)
+        for _ in with_progress(done, f"{self._name}: clips", total=len(by_file)):
+            pass
+
+        for name in names:
+            rows.fields[name] = pa.array([row[name] for row in facts], rows[name].type)
+        rows.fields["src_sha256"] = fields.hashes(rows, rows["src_sha256"], rows["src"])
+        causes = np.array([row.get("cause", "") for row in facts])
+        for cause in np.unique(causes[causes != ""]):
+            rows.note(causes == cause, f"a video that cannot be read ({cause})", paths)
+
+    def _complete(self, path: str, rows: list[tuple[Facts, bool]]) -> None:
+        """Fill in the rows that have this video, which is read only for what is not known yet."""
+        file = self._files[path]
+        with _on_disk(file) as local:
+            digest = self._digests.recall(file, "sha256")
+            if not digest and any(row["src_sha256"] is None for row, _ in rows):
+                digest = self._hash(file, local)
+            for row, is_alive in rows:
+                row["src_sha256"] = row["src_sha256"] or digest
+                if is_alive and any(row[name] is None for name in _FACTS):
+                    found = self._probe(digest or [file.address, file.stamp], path, local, row)
+                    row |= {name: value for name, value in found.items() if row.get(name) is None}
+
+    def _hash(self, file: Source, local: Callable[[], Path]) -> str:
+        if isinstance(file, LocalFile):
+            return self._digests.of(file, "sha256")
+        digest = digest_of(LocalFile.at(local()), "sha256")
+        self._digests.remember(file, "sha256", digest)
+        return digest
+
+    def _probe(self, content: object, path: str, local: Callable[[], Path], row: Facts) -> Facts:
+        stated = {name: row[name] or value for name, value in self._raw}
+        stated |= {name: int(stated[name]) for name in ("width", "height") if stated[name]}
+        suffix = Path(path).suffix.lower()
+        key = [content, suffix, stated if suffix == ".yuv" else None]
+        if known := self._probed.get(key):
+            return json.loads(known)
+        from mos_pipeline.video.decoding import Raw, Undecodable, Video  # loads FFmpeg
+        from mos_pipeline.video.probe import probe
+
+        try:
+            facts = asdict(probe(Video(local(), Raw(**stated))))
+        except Undecodable as error:
+            facts = {"cause": error.cause}
+            if not error.lasting:
+                return facts
+        self._probed.put(key, json.dumps(facts).encode())
+        return facts
+
+
+@contextmanager
+def _on_disk(file: Source) -> Iterator[Callable[[], Path]]:
+    """A way to get a local path. A remote file is downloaded when first asked for, and not kept."""
+    local = cache(file.local)
+    try:
+        yield local
+    finally:
+        if local.cache_info().currsize and not isinstance(file, LocalFile):
+            local().unlink()
