@@ -59,9 +59,9 @@ def measure_all(
             {index: pairs[index].encode for index in group},
             model,
             fingerprints,
-            _threads(len(groups), position),
+            threads,
         )
-        for position, group in enumerate(groups)
+        for group, threads in zip(groups, _threads(pairs, groups), strict=True)
     ]
     for index, result in measured_apart(ladders, WORKERS, scratch):
         yield index, _tabulated(result) if isinstance(result, Logged) else result
@@ -82,10 +82,17 @@ def shared_out(pairs: Sequence[Pair], workers: int) -> list[list[int]]:
     return groups
 
 
-def _threads(ladders: int, position: int) -> int:
-    """A ladder's share of the cores. The last ones also take those of workers that have ended."""
-    share = ceil(CORES / min(ladders, WORKERS))
-    return min(CORES, 2 * share) if position >= ladders - WORKERS else share
+def _threads(pairs: Sequence[Pair], groups: list[list[int]]) -> list[int]:
+    """Each group's share of the cores. The last ones also take those of workers that have ended.
+
+    libvmaf's threads cost some time, so equal groups that will end together take no more.
+    """
+    last = groups[-WORKERS:]
+    share = ceil(CORES / max(1, len(last)))
+    kinds = {(pairs[group[0]].reference, len(group)) for group in last}
+    is_even = len(kinds) == 1 and len(groups) % WORKERS == 0
+    final = share if is_even else min(CORES, 2 * share)
+    return [share] * (len(groups) - len(last)) + [final] * len(last)
 
 
 def _tabulated(logged: Logged) -> Measurement | Unmeasured:
