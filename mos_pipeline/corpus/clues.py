@@ -33,7 +33,7 @@ def create_clues(db: engine.Connection, shards: Sequence[Shard]) -> None:
 
     Dropped test rows follow the shards' rows, as one more entry, and have no winner.
     """
-    _create_macros(db)
+    create_name_macros(db)
     ends = starts(shards)[1:]
     entry = " ".join(f"WHEN position < {end} THEN {index}" for index, end in enumerate(ends))
     db.execute(f"""
@@ -83,7 +83,7 @@ def create_clues(db: engine.Connection, shards: Sequence[Shard]) -> None:
         _link(db, Link.LIKELY, f"SELECT clue, src_sha256 AS key {hashes}")
 
 
-def _create_macros(db: engine.Connection) -> None:
+def create_name_macros(db: engine.Connection) -> None:
     suffixes = f"(?:{VIDEO_SUFFIX.removesuffix('$')})+(/|$)"
     db.execute(rf"""
         CREATE MACRO plain(name) AS regexp_replace(lower(name), '[^\pL\pN]', '', 'g');

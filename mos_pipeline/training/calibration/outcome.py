@@ -4,8 +4,10 @@ from mos_pipeline.base.outcome import Outcome
 
 
 class CalibrationOutcome(Outcome):
-    """The adopted lines, and what the report plots."""
+    """The verdict, the adopted lines, and what the report plots."""
 
+    use_calibrated: bool = False  # whether `mos_calibrated` differs from `mos`, and is better
+    verdict: str = ""  # the same in words, with the held-out evidence and its interval
     maps: dict[str, tuple[float, float]] = {}  # slope and intercept, by corpus
-    curve: list[list[float]] = []  # VMAF and score
-    points: dict[str, list[list[float]]] = {}  # mean VMAF and score, by corpus
+    curve: list[list[float]] = []  # VMAF and calibrated score
+    points: dict[str, list[list[float]]] = {}  # mean VMAF and plain score, by corpus

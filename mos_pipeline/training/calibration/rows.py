@@ -1,79 +1,109 @@
-"""The rows that calibration learns from: those with VMAF, outside the test split."""
+"""The rows that calibration learns from: those with VMAF, of sources that are not test."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from mos_pipeline.base import engine
+from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.statistics import Codes, Floats
-from mos_pipeline.corpus.clues import OWN
-from mos_pipeline.corpus.shards import Shard, create_shard_rows
+from mos_pipeline.corpus.clues import create_name_macros
+from mos_pipeline.corpus.dedup import Shard, create_shard_rows, starts
 from mos_pipeline.readers import cells
-from mos_pipeline.readers.cells import Mask
-from mos_pipeline.training.calibration.curve import Means
+
+FOLDS = 20
+MIN_CLIPS = 10  # of a corpus, and of those that two corpora share
+_MOST_ROWS = 5000  # of a corpus, and of the clips that two share; more would not move a line
 
 
 @dataclass(frozen=True)
 class RatedRows:
+    """Scores beside their VMAF. `corpus` indexes `labels`."""
+
     labels: list[str]
     corpus: Codes
     vmaf: Floats
     mos: Floats
     source: Codes
-    shared: tuple[Codes, Codes]  # pairs of rows in which two corpora rate the same clip
+    shared: Codes  # two rows of indices: pairs in which two corpora rate the same clip
 
-    def means(self, used: Mask | slice = slice(None)) -> Means:
-        return Means.of(self.vmaf[used], self.mos[used], self.corpus[used], len(self.labels))
+    @property
+    def fold(self) -> Codes:
+        """Each row's fold, which its whole source shares."""
+        return self.source % FOLDS
 
-    def without(self, labels: Collection[str]) -> "RatedRows":
-        stays = np.array([label not in labels for label in self.labels], bool)
-        used, (first, second) = stays[self.corpus], self.shared
-        place, is_pair = np.cumsum(used) - 1, used[first] & used[second]
+    def of(self, corpora: cells.Mask) -> "RatedRows":
+        """The rows of these corpora."""
+        used = corpora[self.corpus]
         return RatedRows(
-            [label for label in self.labels if label not in labels],
-            (np.cumsum(stays) - 1)[self.corpus[used]],
+            [label for label, stays in zip(self.labels, corpora, strict=True) if stays],
+            (np.cumsum(corpora) - 1)[self.corpus[used]],
             self.vmaf[used],
             self.mos[used],
             self.source[used],
-            (place[first[is_pair]], place[second[is_pair]]),
+            (np.cumsum(used) - 1)[self.shared[:, used[self.shared].all(axis=0)]],
         )
 
 
 def rated_rows(shards: Sequence[Shard], assignments: Path, scratch: Path) -> RatedRows:
     """Dedup's losers are included, since they are the clips that corpora share.
 
-    Corpora also share a clip if they give it the same name and content or, where there is no
-    content, the same name and VMAF. A name alone, such as 001.mp4, proves nothing.
+    Corpora also share a clip if they give it the same name, and the same VMAF or named content. A
+    name alone, such as 001.mp4, is enough to join sources but proves nothing here.
     """
     with engine.connect(scratch) as db:
         create_shard_rows(db, shards)
+        create_name_macros(db)
         db.execute(f"""
-            CREATE TABLE candidates AS
-            SELECT position, winner, corpus_source, src, vmaf, mos, source_id
-            FROM shard_rows JOIN {engine.parquet_scan([assignments])} USING (position)
-            WHERE NOT is_test AND vmaf IS NOT NULL;
-
             CREATE TABLE rated AS
-            SELECT own.corpus_source, own.vmaf, own.mos, own.position,
-                   if(starts_with(own.source_id, '{OWN}'),
-                      concat_ws('/', coalesce(best.src, own.winner::VARCHAR), round(best.vmaf, 1)),
-                      own.source_id) AS source,
-                   hash(source, coalesce(best.src, own.winner::VARCHAR)) AS clip
-            FROM candidates AS own LEFT JOIN candidates AS best ON best.position = own.winner
-            QUALIFY own.position = min(own.position) OVER (PARTITION BY own.corpus_source, clip)
+            SELECT position, winner, corpus_source, vmaf, mos, source_id, is_measured,
+                   hash(source_id, base(stem(src))) AS name,
+                   if(is_number(content), NULL, content_clue('', content)) AS content
+            FROM shard_rows JOIN {engine.parquet_scan([assignments])} USING (position)
+            WHERE NOT is_test AND vmaf IS NOT NULL
+            QUALIFY position = min(position) OVER (PARTITION BY corpus_source, winner);
+
+            CREATE TABLE pairs AS
+            SELECT first, second FROM (
+                SELECT a.position AS first, b.position AS second, a.name,
+                       [a.corpus_source, b.corpus_source] AS corpora
+                FROM rated AS a JOIN rated AS b
+                    ON a.winner = b.winner AND a.corpus_source <> b.corpus_source
+                UNION
+                SELECT a.position, b.position, a.name, [a.corpus_source, b.corpus_source]
+                FROM rated AS a JOIN rated AS b
+                    ON a.name = b.name AND a.corpus_source <> b.corpus_source
+                WHERE a.content = b.content OR abs(a.vmaf - b.vmaf) < 0.05)
+            WHERE first < second
+            QUALIFY row_number() OVER (PARTITION BY corpora ORDER BY name, first, second)
+                <= {_MOST_ROWS}
         """)
-        rows = db.sql("FROM rated ORDER BY position").to_arrow_table()
-        pairs = db.sql("""
-            SELECT one.position AS first, other.position AS second
-            FROM rated AS one JOIN rated AS other
-                ON one.clip = other.clip AND one.position < other.position
-            ORDER BY ALL
+        _refuse_mixed_models(db, shards)
+        rows = db.sql(f"""
+            FROM rated
+            QUALIFY position IN (SELECT unnest([first, second]) FROM pairs) OR row_number() OVER (
+                PARTITION BY corpus_source ORDER BY name, position) <= {_MOST_ROWS}
+            ORDER BY position
         """).to_arrow_table()
+        pairs = db.sql("FROM pairs ORDER BY ALL").fetchnumpy()
     corpus, labels = cells.codes(rows["corpus_source"])
-    first, second = (np.searchsorted(rows["position"].to_numpy(), side) for side in pairs.columns)
+    shared = np.searchsorted(rows["position"].to_numpy(), [pairs["first"], pairs["second"]])
     vmaf, mos = rows["vmaf"].to_numpy(), rows["mos"].to_numpy()
-    return RatedRows(
-        labels.to_pylist(), corpus, vmaf, mos, cells.codes(rows["source"])[0], (first, second)
-    )
+    source, _ = cells.codes(rows["source_id"])
+    return RatedRows(labels.to_pylist(), corpus, vmaf, mos, source, shared)
+
+
+def _refuse_mixed_models(db: engine.Connection, shards: Sequence[Shard]) -> None:
+    edges, users = starts(shards), {}
+    for shard, start, end in zip(shards, edges, edges[1:], strict=False):
+        query = f"FROM rated WHERE is_measured AND position >= {start} AND position < {end} LIMIT 1"
+        if shard.vmaf_model and db.sql(query).fetchall():
+            users[shard.vmaf_model] = shard.name
+    if len(users) > 1:
+        found = ", ".join(f"{name} has {model}" for model, name in users.items())
+        raise Refusal(
+            f"calibration: scores of different VMAF models cannot be compared, and {found}. "
+            "Measure every entry with one model, or remove `calibration`."
+        )

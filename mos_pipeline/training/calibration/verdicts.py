@@ -1,22 +1,24 @@
-"""Which corpora can be calibrated through VMAF, and for which that is adopted."""
+"""Which corpora can be calibrated, and the verdict on each and on the whole."""
+
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 
+from mos_pipeline.base.errors import some
 from mos_pipeline.base.outcome import Records
-from mos_pipeline.base.statistics import plcc, sums
-from mos_pipeline.training.calibration.curve import STIFF, SUPPLE, Axis, consensus
+from mos_pipeline.base.statistics import Floats, plcc, sums
+from mos_pipeline.readers.cells import Mask
+from mos_pipeline.training.calibration import estimates, gates
+from mos_pipeline.training.calibration.gates import HeldOut, Trial
+from mos_pipeline.training.calibration.lines import Lines
 from mos_pipeline.training.calibration.outcome import CalibrationOutcome
-from mos_pipeline.training.calibration.rows import RatedRows
-from mos_pipeline.training.calibration.trial import MIN_GAIN, MIN_SHARED, Trial
+from mos_pipeline.training.calibration.rows import MIN_CLIPS, RatedRows
 
-MIN_CLIPS = 10
-_MIN_PLCC = 0.5  # with VMAF; inverting a weaker line would mostly enlarge noise
-_MIN_OVERLAP = 0.25  # of a corpus's clips, within the VMAF range of the other corpora
+_MIN_PLCC = 0.5  # with VMAF
+_MIN_OVERLAP = 0.15  # of a corpus's clips within the others' range, or of theirs within its own
 _SAME_VMAF = 1.0  # mean difference on shared clips, past which two corpora used different models
-_CLEARLY_LOWER = 0.98
 _NOTABLE_SHIFT = 5  # points
-_NOTABLE_SPREAD_CHANGE = 0.1
 _SHOWN = ["corpus", "slope", "intercept", "adopted", "reason", "error_before", "error_after"]
 
 
@@ -24,123 +26,125 @@ def calibrate(rows: RatedRows, labels: list[str]) -> tuple[pd.DataFrame, Calibra
     """A verdict for each of the corpora in `labels`, whether or not it has VMAF."""
     outcome, obstacles = CalibrationOutcome(), _obstacles(rows)
     outcome.warnings += [f"{label} is not calibrated: {why}." for label, why in obstacles.items()]
-    usable = rows.without(obstacles)
+    rows = rows.of(np.array([label not in obstacles for label in rows.labels], bool))
     judged: Records = []
-    if len(usable.labels) < 2:
+    if len(rows.labels) < 2:
         reason = "fewer than two corpora have usable rows with vmaf"
         outcome.warnings.append(f"Nothing was calibrated: {reason}.")
+        outcome.verdict = f"Use mos: nothing was calibrated, as {reason}."
     else:
         reason = "no rows with vmaf outside the test split"
-        trial = _settled_trial(usable)
-        judged = _verdicts(trial, outcome)
-        _describe(trial, outcome)
-
-    verdicts = {
-        label: dict(
-            zip(
-                _SHOWN,
-                (label, 1.0, 0.0, False, obstacles.get(label, reason), None, None),
-                strict=True,
-            )
+        lines, trials = gates.adopt_lines(rows)
+        before, after = (
+            HeldOut.of(rows, each) for each in (Lines.identity(len(rows.labels)), lines)
         )
+        judged = _verdicts(lines, trials, before, after)
+        _conclude(trials, before, after, outcome)
+        _plot(rows, lines, outcome)
+
+    unjudged = {"slope": 1.0, "intercept": 0.0, "adopted": False}
+    verdicts = {
+        label: {"corpus": label, **unjudged, "reason": obstacles.get(label, reason)}
+        | {"error_before": None, "error_after": None}
         for label in labels
     }
     table = pd.DataFrame((verdicts | {each["corpus"]: each for each in judged}).values())
     adopted = table[table["adopted"]]
+    outcome.maps = {row.corpus: (row.slope, row.intercept) for row in adopted.itertuples()}
     outcome.counters["corpora_calibrated"] = len(adopted)
     outcome.tables["verdicts"] = table[_SHOWN].to_dict("records")
-    outcome.maps = {row.corpus: (row.slope, row.intercept) for row in adopted.itertuples()}
+    outcome.facts["verdict"] = outcome.verdict
     return table, outcome
 
 
 def _obstacles(rows: RatedRows) -> dict[str, str]:
     """Why a corpus's line could not be trusted, for each corpus where that is so."""
-    obstacles, (first, second) = {}, rows.shared
-    gaps = np.abs(rows.vmaf[first] - rows.vmaf[second])
+
+    def overlaps(values: Floats, mine: Mask) -> bool:
+        sides = (values[mine], values[~mine]), (values[~mine], values[mine])
+        return any(np.mean((a >= b.min()) & (a <= b.max())) >= _MIN_OVERLAP for a, b in sides)
+
+    obstacles, gaps = {}, np.abs(np.subtract(*rows.vmaf[rows.shared]))
     for corpus, label in enumerate(rows.labels if len(rows.labels) > 1 else ()):
         mine = rows.corpus == corpus
-        vmaf, others, gap = rows.vmaf[mine], rows.vmaf[~mine], gaps[mine[first] | mine[second]]
-        correlation = np.nan_to_num(plcc(sums(vmaf, rows.mos[mine])))
-        if len(vmaf) < MIN_CLIPS or np.ptp(rows.source[mine]) == 0:
+        gap = gaps[mine[rows.shared].any(axis=0)]
+        correlation = np.nan_to_num(plcc(sums(rows.vmaf[mine], rows.mos[mine])))
+        if mine.sum() < MIN_CLIPS or np.ptp(rows.source[mine]) == 0:
             obstacles[label] = f"it needs {MIN_CLIPS} clips with vmaf, from two or more contents"
         elif correlation < 0:
             obstacles[label] = "its scores fall as vmaf rises; check higher_is_better"
         elif correlation < _MIN_PLCC:
             obstacles[label] = f"its scores follow vmaf too weakly (PLCC {correlation:.2f})"
-        elif np.mean((vmaf >= others.min()) & (vmaf <= others.max())) < _MIN_OVERLAP and (
-            np.mean((others >= vmaf.min()) & (others <= vmaf.max())) < _MIN_OVERLAP
-        ):
-            obstacles[label] = "its vmaf range barely overlaps that of the other corpora"
-        elif len(gap) >= MIN_SHARED and gap.mean() > _SAME_VMAF:
-            obstacles[label] = f"shared clips differ by {gap.mean():.1f} in vmaf, so models differ"
+        elif len(gap) >= MIN_CLIPS:
+            if gap.mean() > _SAME_VMAF:
+                obstacles[label] = (
+                    f"shared clips differ by {gap.mean():.1f} in vmaf, so models differ"
+                )
+        elif not (overlaps(rows.vmaf, mine) and overlaps(rows.mos, mine)):
+            obstacles[label] = "its range of vmaf or of scores barely overlaps the other corpora's"
     return obstacles
 
 
-def _settled_trial(rows: RatedRows) -> Trial:
-    """Choose the curve, and then the corpora that define the axis."""
-    # A stiff curve leaves its misfit to the lines of narrow corpora, so it must clearly be better.
-    everyone = np.ones(len(rows.labels), bool)
-    stiff, supple = (Trial(rows, Axis(everyone, everyone), bend) for bend in (STIFF, SUPPLE))
-    trial = stiff if stiff.error < _CLEARLY_LOWER * supple.error else supple
-    if (agreeing := consensus(rows.means(), trial.bend)) is not None:
-        return Trial(rows, Axis(agreeing, agreeing), trial.bend)
-    if not 0 < trial.helps.mean() <= 0.5:
-        return trial
-    # Half or more stay as they are. Unless they set the level, the rest move only part way to them.
-    staying = ~trial.helps
-    trial = Trial(rows, Axis(everyone, staying), trial.bend)
-    trial.helps &= ~staying
-    return trial
-
-
-def _verdicts(trial: Trial, outcome: CalibrationOutcome) -> Records:
-    verdicts, rows = [], trial.rows
-    for corpus, (label, evidence) in enumerate(zip(rows.labels, trial.evidence, strict=True)):
-        slope, intercept = trial.alignment.slope[corpus], trial.alignment.intercept[corpus]
-        mos, change, adopted = (
-            rows.mos[rows.corpus == corpus],
-            evidence["error_change"],
-            trial.helps[corpus],
-        )
-        verb = "falls" if change < 0 else "rises"
-        reason = f"held-out {evidence['judged_by']} {verb} by {abs(change):.1%}"
-        if not adopted:
-            reason += (
-                f", and must fall by {MIN_GAIN:.0%}"
-                if change > -MIN_GAIN
-                else ", but it sets the level"
-            )
-            if abs(shift := (slope - 1) * mos.mean() + intercept) > _NOTABLE_SHIFT:
-                outcome.warnings.append(
-                    f"{label} lies {abs(shift):.1f} points from the curve, but stays: {reason}."
-                )
+def _verdicts(lines: Lines, trials: list[Trial], before: HeldOut, after: HeldOut) -> Records:
+    """A row of `calibration.csv` for each corpus. Its errors are those of its deciding trial."""
+    verdicts, rows = [], before.rows
+    for corpus, label in enumerate(rows.labels):
+        mine = [trial for trial in trials if trial.corpora[corpus]]
+        moving = [trial for trial in mine if trial.is_adopted and trial.moved[corpus]]
+        deciding, slope = (moving or mine)[0], lines.slope[-1, corpus]
+        error, spread = deciding.error, rows.mos[rows.corpus == corpus].std()
         verdicts.append(
-            {"corpus": label, "slope": slope, "intercept": intercept, "adopted": bool(adopted)}
-            | {"reason": reason, **evidence}
-            | {"spread_before": mos.std(), "spread_after": mos.std() * slope}
+            {"corpus": label, "slope": slope, "intercept": lines.intercept[-1, corpus] + 0.0}
+            | {"adopted": bool(moving)}
+            | {"reason": "; ".join(_reason(trial, corpus) for trial in moving or mine)}
+            | {"error_before": error.before, "error_after": error.after, "judged_by": error.measure}
+            | {"bias_before": before.bias(corpus), "bias_after": after.bias(corpus)}
+            | {"spread_before": spread, "spread_after": spread * slope}
         )
     return verdicts
 
 
-def _describe(trial: Trial, outcome: CalibrationOutcome) -> None:
-    """Add the pooled evidence for what was adopted, and the points to plot."""
-    rows, alignment = trial.rows, trial.alignment
-    outcome.tables["held_out"] = trial.pooled(trial.helps)
-    plain, calibrated = (outcome.tables["held_out"][0][key] for key in ("plain", "calibrated"))
-    sizes = ["a loss", "no real change", "a modest gain", "a clear gain"]
-    size = sizes[np.searchsorted([-0.003, 0.003, 0.05], np.nan_to_num(calibrated - plain))]
-    final = np.where(
-        trial.helps[rows.corpus], alignment.calibrated(rows.mos, rows.corpus), rows.mos
-    )
-    spread = f"The spread of scores goes from {rows.mos.std():.1f} to {final.std():.1f}."
-    outcome.facts["verdict"] = (
-        f"Calibration was adopted for {trial.helps.sum()} of {len(rows.labels)} corpora, each on "
-        f"its own evidence. Over all held-out rows, PLCC to the curve goes from {plain:.3f} to "
-        f"{calibrated:.3f}: {size}. {spread}"
-    )
-    if abs(final.std() / rows.mos.std() - 1) > _NOTABLE_SPREAD_CHANGE:
-        outcome.warnings.append(f"{spread} Look at the plot before using mos_calibrated.")
-    outcome.curve = np.c_[alignment.knots, alignment.heights].tolist()
+def _reason(trial: Trial, corpus: int) -> str:
+    if not trial.moved.any():
+        return f"{trial.evidence} establish no difference"
+    if not trial.is_adopted:
+        return f"{trial.evidence} show a difference, but with the lines {trial.loss}"
+    if not trial.moved[corpus]:
+        return f"by {trial.evidence} it agrees with most corpora, which set the axis"
+    return f"{trial.evidence} establish a difference, and {trial.error}"
+
+
+def _conclude(
+    trials: list[Trial], before: HeldOut, after: HeldOut, outcome: CalibrationOutcome
+) -> None:
+    """Say whether to use `mos_calibrated`, and warn of the differences that remain."""
+    rows, labels = before.rows, np.array(before.rows.labels)
+    pooled = gates.correlation_change(before, after)
+    outcome.use_calibrated = any(trial.is_adopted for trial in trials)
+    findings = [
+        f"For {some(labels[trial.moved].tolist())}, {_reason(trial, trial.moved.argmax())}."
+        for trial in trials
+        if trial.moved.any() and trial.is_adopted == outcome.use_calibrated
+    ]
+    if outcome.use_calibrated:
+        outcome.verdict = " ".join(["Use mos_calibrated.", *findings, f"Over all rows, {pooled}."])
+        changes = pooled, gates.misfit_change(before, after)
+        outcome.tables["held_out"] = [asdict(change) for change in changes]
+    else:
+        findings = findings or ["No difference between the corpora is established."]
+        outcome.verdict = " ".join(["Use mos, which mos_calibrated equals.", *findings])
+    for corpus, label in enumerate(rows.labels):
+        if abs(shift := after.misfit[rows.corpus == corpus].mean()) > _NOTABLE_SHIFT:
+            outcome.warnings.append(
+                f"{label} stays {abs(shift):.1f} points {'above' if shift > 0 else 'below'} the "
+                "curve, which its choice of clips may explain. To settle that, have "
+                f"{MIN_CLIPS} or more clips of another corpus rated with it."
+            )
+
+
+def _plot(rows: RatedRows, lines: Lines, outcome: CalibrationOutcome) -> None:
+    vmaf = np.linspace(rows.vmaf.min(), rows.vmaf.max(), 21)
+    outcome.curve = np.c_[vmaf, estimates.curve(rows, lines.apply(rows))(vmaf)].tolist()
     scores = pd.DataFrame({"vmaf": rows.vmaf, "mos": rows.mos})
     means = scores.groupby([rows.corpus, rows.vmaf // 10]).mean()
     outcome.points = {
