@@ -1,8 +1,11 @@
+import json
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from mos_pipeline_tests.project import PERCENT, sha
+from mos_pipeline_tests.project import PERCENT, ROOT, sha
 
 
 def corpus(name, seed, gain=1, offset=0, span=(10, 95), noise=3):
@@ -45,7 +48,8 @@ def test_noisy_corpora_that_agree_are_not_shrunk(project):
     tables = {"a": corpus("a", 1, noise=7), "b": corpus("b", 2, span=(40, 95), noise=7)}
     verdicts, rows = calibrated(project, tables)
     assert rows["mos_calibrated"].equals(rows["mos"])
-    assert verdicts["reason"].str.contains("must fall by 5%").all()
+    assert verdicts["reason"].str.contains("no difference is established").all()
+    assert project.outcome("calibration").verdict.startswith("Use mos, which")
 
 
 @pytest.mark.parametrize("by_hash", [False, True])
@@ -60,6 +64,39 @@ def test_corpora_that_share_clips_are_judged_by_their_disagreement(project, by_h
     assert list(verdicts["judged_by"]) == ["disagreement on shared clips"] * 2
     assert verdicts["adopted"].all()
     assert verdicts["error_after"].max() < 2.3 < 10 < verdicts["error_before"].min()
+    assert list(verdicts["intercept"]) == pytest.approx([5, -5], abs=0.2)
+    assert project.outcome("calibration").verdict.startswith("Use mos_calibrated.")
+
+
+def test_a_numbered_name_in_two_corpora_is_no_shared_clip(project):
+    names = {"src": [f"{n:03}.mp4" for n in range(400)]}
+    tables = {"a": corpus("a", 1).assign(**names), "b": corpus("b", 2, offset=10).assign(**names)}
+    verdicts, _ = calibrated(project, tables)
+    assert list(verdicts["judged_by"]) == ["RMSE to the curve"] * 2
+    assert verdicts["adopted"].all()
+
+
+def test_stated_test_rows_take_no_part_even_without_splits(project):
+    case = ROOT / "mos_pipeline_tests" / "cases" / "calibration-sees-test"
+    shutil.copytree(case, project.data, dirs_exist_ok=True)
+    before = project.run().published()["calibration.csv"]
+    shutil.copy(case / "c_test_scores_changed.csv", project.data / "c.csv")
+    assert project.run().published()["calibration.csv"] == before
+    assert list(project.csv("calibration")["adopted"]) == [False, False, True]
+
+
+def test_logs_of_different_vmaf_models_are_refused(project):
+    corpora = {}
+    for name, model in (("a", "vmaf_v0.6.1"), ("b", "vmaf_4k_v0.6.1")):
+        table = corpus(name, 1)[:12]
+        for clip in table.itertuples():
+            frames = [{"frameNum": 0, "metrics": {"vmaf": clip.vmaf}}]
+            log = {"params": {"model": f"{model}.pkl"}, "frames": frames}
+            project.write(f"{name}/{clip.src}.json", json.dumps(log))
+        path = project.write(f"{name}.csv", table.drop(columns="vmaf"))
+        corpora[name] = {"path": path, "scale": PERCENT, "features": f"{name}/*.json"}
+    refusal = project.manifest(corpora=corpora, calibration={"via": "vmaf"}).refusal()
+    assert "a has vmaf_v0.6.1, b has vmaf_4k_v0.6.1" in refusal
 
 
 def test_vmaf_from_different_models_is_not_calibrated(project):

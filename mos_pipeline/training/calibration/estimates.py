@@ -19,7 +19,7 @@ Parameter = Literal["gain", "level"]
 
 _SEGMENTS = 8
 _SMOOTHING = 0.1  # the weight of a squared second difference of the spline, in rows
-_ITERATIONS = 6
+_ITERATIONS = 25
 
 
 def by_shared_clips(rows: RatedRows, scores: Floats, unit: Codes, parameter: Parameter) -> Floats:
@@ -68,18 +68,23 @@ def _regress(
         spline = _spline(given)
         basis = spline(given)
         shape = _fits(basis, target, rows.fold, has_spline=True)[-1]
-        if reverse:  # a score that is too high by a point expects a VMAF too high by the slope
-            effect, quality = -(spline(given, 1) @ shape).clip(0.1), aligned
-        else:
-            effect, quality = np.ones(len(given)), basis @ shape
-        terms = [effect, effect * quality] if parameter == "gain" else [effect]
-        table = np.column_stack([basis, *(contrasts * term[:, None] for term in terms), target])
-        table = _within_sources(table, rows.source)
-        steps = _fits(table[:, :-1], table[:, -1], rows.fold, has_spline=True)[:, len(shape) :]
+        quality = aligned if reverse else basis @ shape
+        terms = np.c_[contrasts, contrasts * quality[:, None]] if parameter == "gain" else contrasts
+        # In reverse, a score too high by a point expects a VMAF too high by the spline's slope.
+        effect = -(spline(given, 1) @ shape).clip(0.1)[:, None] if reverse else 1
+        # The terms are instruments, so that all of a unit's rows count alike, however noisy it is.
+        design, instruments, response = (
+            _within_sources(table, rows.source)
+            for table in (np.c_[basis, terms * effect], np.c_[basis, terms], target[:, None])
+        )
+        steps = _fits(design, response, rows.fold, instruments, has_spline=True)[:, len(shape) :]
         levels = level + steps[:, :units] * np.exp(gain)
         gains = gain + steps[:, units:] if parameter == "gain" else gain[None]
-        level, gain = levels[-1].clip(-50, 50), gains[-1].clip(-1, 1)
-    return gains if parameter == "gain" else levels
+        if np.abs(steps[-1, :units]).max() < 0.05 and np.abs(gains[-1] - gain).max() < 0.005:
+            return gains if parameter == "gain" else levels
+        level += (levels[-1] - level).clip(-5, 5)
+        gain += (gains[-1] - gain).clip(-0.2, 0.2)
+    return np.zeros((FOLDS + 1, units))  # a fit that does not settle sees nothing
 
 
 def _within_sources(table: Floats, source: Codes) -> Floats:
@@ -96,13 +101,20 @@ def _spline(values: Floats) -> BSpline:
     return BSpline(values.min() + steps * (np.ptp(values) + 1e-6), np.eye(_SEGMENTS + 3), 3)
 
 
-def _fits(design: Floats, target: Floats, fold: Codes, *, has_spline: bool = False) -> Floats:
+def _fits(
+    design: Floats,
+    target: Floats,
+    fold: Codes,
+    instruments: Floats | None = None,
+    *,
+    has_spline: bool = False,
+) -> Floats:
     """Least squares without each fold, then with all. A spline's columns come first."""
-    table = np.c_[design, target]
-    parts = np.array([(part := table[fold == each]).T @ part for each in range(FOLDS + 1)])
+    table, left = np.c_[design, target], design if instruments is None else instruments
+    parts = np.array([left[fold == each].T @ table[fold == each] for each in range(FOLDS + 1)])
     products, size = parts.sum(axis=0) - parts, design.shape[1]
     penalty = 1e-6 * np.eye(size)
     if has_spline:
         bends = np.diff(np.eye(_SEGMENTS + 3, size), 2, axis=0)
         penalty += _SMOOTHING * bends.T @ bends
-    return np.linalg.solve(products[:, :-1, :-1] + penalty, products[:, :-1, -1:])[..., 0]
+    return np.linalg.solve(products[..., :-1] + penalty, products[..., -1:])[..., 0]

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from mos_pipeline.base.statistics import Bootstrap, Codes, Floats, plcc, rmse, sums
+from mos_pipeline.base.statistics import Bootstrap, Codes, Floats, plcc, ranks, rmse, sums
 from mos_pipeline.readers.cells import Mask
 from mos_pipeline.training.calibration.estimates import by_shared_clips, by_vmaf, curve
 from mos_pipeline.training.calibration.lines import Lines, fit_lines
@@ -25,10 +24,9 @@ class Change:
     high: float
 
     def __str__(self) -> str:
-        digits = 3 if self.measure.startswith("PLCC") else 1
         return (
-            f"held-out {self.measure} goes from {self.before:.{digits}f} to {self.after:.{digits}f} "
-            f"(95% interval of the change: {self.low:+.{digits}f} to {self.high:+.{digits}f})"
+            f"held-out {self.measure} goes from {self.before:.3g} to {self.after:.3g} "
+            f"(95% interval of the change: {self.low:+.2g} to {self.high:+.2g})"
         )
 
 
@@ -68,18 +66,22 @@ class Trial:
     corpora: Mask  # that were compared
     moved: Mask  # by an established difference
     error: Change
-    correlation: Change
+    pooled: list[Change]  # as `pooled_changes` gives them
 
     @property
     def loss(self) -> Change | None:
-        """The gate that the lines fail, if any."""
-        if not self.error.after < self.error.before:
-            return self.error
-        return None if self.correlation.after >= self.correlation.before else self.correlation
+        """The first gate that the lines fail, if any.
+
+        No error may rise. A correlation may dip within its interval, since it falls with the
+        spread of the scores, and so also where a false gap between ranges is closed.
+        """
+        misfit, *correlations = self.pooled
+        losses = [change for change in (self.error, misfit) if not change.after < change.before]
+        return next(iter(losses + [change for change in correlations if change.high < 0]), None)
 
     @property
     def is_adopted(self) -> bool:
-        """Whether a difference is established, and both gates are passed."""
+        """Whether a difference is established, and every gate is passed."""
         return bool(self.moved.any()) and self.loss is None
 
 
@@ -91,39 +93,42 @@ def adopt_lines(rows: RatedRows) -> tuple[Lines, list[Trial]]:
     groups, group = connected_components(sharing + sharing.T >= MIN_CLIPS, directed=False)
     lines, trials = Lines.identity(size), []
 
-    def judge(
-        evidence: str, corpora: Mask, candidate: Lines, error: Callable[..., Change]
-    ) -> Lines:
+    def judge(candidate: Lines, sharers: Mask | None = None) -> Lines:
         sides = HeldOut.of(rows, lines), HeldOut.of(rows, candidate)
-        moved = candidate.differ(lines)
-        trials.append(Trial(evidence, corpora, moved, error(*sides), correlation_change(*sides)))
-        return candidate if trials[-1].is_adopted else lines
+        moved, pooled = candidate.differ(lines), pooled_changes(*sides)
+        if sharers is None:
+            trial = Trial(
+                "both regressions with vmaf", np.ones(size, bool), moved, pooled[0], pooled
+            )
+        else:
+            trial = Trial("shared clips", sharers, moved, _disagreement(*sides, sharers), pooled)
+        trials.append(trial)
+        return candidate if trial.is_adopted else lines
 
     for index in np.flatnonzero(np.bincount(group) > 1):
         members = group == index
         start, units = Lines.identity(members.sum()), np.arange(members.sum())
         fitted = fit_lines(rows.of(members), start, units, by_shared_clips)
-        gate = partial(_disagreement_change, corpora=members)
-        lines = judge("shared clips", members, lines.replaced(members, fitted), gate)
+        lines = judge(lines.replaced(members, fitted), members)
     if groups > 1:
-        candidate = fit_lines(rows, lines, group, by_vmaf)
-        lines = judge("both regressions with vmaf", np.ones(size, bool), candidate, misfit_change)
+        lines = judge(fit_lines(rows, lines, group, by_vmaf))
     return lines, trials
 
 
-def correlation_change(before: HeldOut, after: HeldOut) -> Change:
-    """How closely all scores follow the curve."""
-    sides = [(each.scores, each.expected) for each in (before, after)]
-    return _change("PLCC to the curve", plcc, sides, before.rows.source)
+def pooled_changes(before: HeldOut, after: HeldOut) -> list[Change]:
+    """How well all scores follow the curve: RMSE, PLCC and SROCC."""
+    sides, source = (before, after), before.rows.source
+    scores = [(each.scores, each.expected) for each in sides]
+    return [
+        _change(
+            "RMSE to the curve", rmse, [(each.misfit, 0 * each.misfit) for each in sides], source
+        ),
+        _change("PLCC to the curve", plcc, scores, source),
+        _change("SROCC to the curve", plcc, [(ranks(x), ranks(y)) for x, y in scores], source),
+    ]
 
 
-def misfit_change(before: HeldOut, after: HeldOut) -> Change:
-    """How far all scores lie from the curve."""
-    sides = [(each.misfit, 0 * each.misfit) for each in (before, after)]
-    return _change("RMSE to the curve", rmse, sides, before.rows.source)
-
-
-def _disagreement_change(before: HeldOut, after: HeldOut, corpora: Mask) -> Change:
+def _disagreement(before: HeldOut, after: HeldOut, corpora: Mask) -> Change:
     """How far apart these corpora rate the clips that they share."""
     rows = before.rows
     first, second = rows.shared[:, corpora[rows.corpus[rows.shared]].all(axis=0)]

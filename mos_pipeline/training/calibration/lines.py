@@ -55,10 +55,10 @@ def fit_lines(rows: RatedRows, start: Lines, units: Codes, estimate: Estimator) 
     lines, unit = start, units[rows.corpus]
     sizes, seen = weighted_counts(unit, None, 0), np.zeros((units.max() + 1, FOLDS), bool)
     seen[unit, rows.fold] = True
-    for parameter, least in _LEAST.items():
+    for parameter in _LEAST:
         scores = lines.apply(rows)
         values = estimate(rows, scores, unit, parameter)
-        excess, pool = _established(values, sizes, seen, least)
+        excess, pool = _established(values, sizes, seen, parameter)
         if parameter == "level":
             lines = lines.then(1, -excess[:, units])
         else:  # about the pool's mean, so that a gain alone opens no gap
@@ -68,7 +68,9 @@ def fit_lines(rows: RatedRows, start: Lines, units: Codes, estimate: Estimator) 
     return lines
 
 
-def _established(values: Floats, sizes: Floats, seen: Mask, least: float) -> tuple[Floats, Codes]:
+def _established(
+    values: Floats, sizes: Floats, seen: Mask, parameter: Parameter
+) -> tuple[Floats, Codes]:
     """Each unit's excess over the common axis, for each fold and for all, and its pool.
 
     The two closest pools whose difference is not established are merged, again and again. So a
@@ -83,7 +85,9 @@ def _established(values: Floats, sizes: Floats, seen: Mask, least: float) -> tup
         difference, used = value(one) - value(other), folds[0] | folds[1]
         error = np.sqrt((used.sum() - 1) * difference[:, :-1][:, used].var(axis=1))  # jackknife
         freedom = min(each.sum() for each in folds) - 1
-        margin = np.maximum(stdtrit(freedom, 1 - _RISK / (len(sizes) - 1) / 2) * error, least)
+        margin = np.maximum(
+            stdtrit(freedom, 1 - _RISK / (len(sizes) - 1) / 2) * error, _LEAST[parameter]
+        )
         return not ((difference[:, -1] > margin).all() or (difference[:, -1] < -margin).all())
 
     def middle(pool: list[int]) -> float:
@@ -97,9 +101,11 @@ def _established(values: Floats, sizes: Floats, seen: Mask, least: float) -> tup
             break
         pools = [pool for pool in pools if pool not in closest] + [closest[0] + closest[1]]
 
-    # From each pool to the next is the smallest step that any view sees.
-    steps = np.diff([value(pool) for pool in pools], axis=0).min(axis=1)
-    heights = np.cumsum(np.r_[np.zeros((1, FOLDS + 1)), steps], axis=0)
+    # From each pool to the next is the smallest step that any view sees. Noise blurs a gain in
+    # the reverse regression even where clips were not chosen, so that only bounds it loosely.
+    steps = np.diff([value(pool) for pool in pools], axis=0)
+    steps[:, 1:] *= 2 if parameter == "gain" else 1
+    heights = np.cumsum(np.r_[np.zeros((1, FOLDS + 1)), steps.min(axis=1)], axis=0)
     pool = np.empty(len(sizes), np.intp)
     for index, members in enumerate(pools):
         pool[members] = index

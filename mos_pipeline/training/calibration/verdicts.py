@@ -106,12 +106,12 @@ def _verdicts(lines: Lines, trials: list[Trial], before: HeldOut, after: HeldOut
 
 def _reason(trial: Trial, corpus: int) -> str:
     if not trial.moved.any():
-        return f"{trial.evidence} establish no difference"
+        return f"no difference is established by {trial.evidence}"
     if not trial.is_adopted:
         return f"{trial.evidence} show a difference, but with the lines {trial.loss}"
     if not trial.moved[corpus]:
         return f"by {trial.evidence} it agrees with most corpora, which set the axis"
-    return f"{trial.evidence} establish a difference, and {trial.error}"
+    return f"a difference is established by {trial.evidence}, and {trial.error}"
 
 
 def _conclude(
@@ -119,7 +119,6 @@ def _conclude(
 ) -> None:
     """Say whether to use `mos_calibrated`, and warn of the differences that remain."""
     rows, labels = before.rows, np.array(before.rows.labels)
-    pooled = gates.correlation_change(before, after)
     outcome.use_calibrated = any(trial.is_adopted for trial in trials)
     findings = [
         f"For {some(labels[trial.moved].tolist())}, {_reason(trial, trial.moved.argmax())}."
@@ -127,9 +126,11 @@ def _conclude(
         if trial.moved.any() and trial.is_adopted == outcome.use_calibrated
     ]
     if outcome.use_calibrated:
-        outcome.verdict = " ".join(["Use mos_calibrated.", *findings, f"Over all rows, {pooled}."])
-        changes = pooled, gates.misfit_change(before, after)
-        outcome.tables["held_out"] = [asdict(change) for change in changes]
+        pooled = gates.pooled_changes(before, after)
+        if str(pooled[0]) not in findings[-1]:
+            findings.append(f"Over all rows, {pooled[0]}.")
+        outcome.verdict = " ".join(["Use mos_calibrated.", *findings])
+        outcome.tables["held_out"] = [asdict(change) for change in pooled]
     else:
         findings = findings or ["No difference between the corpora is established."]
         outcome.verdict = " ".join(["Use mos, which mos_calibrated equals.", *findings])
