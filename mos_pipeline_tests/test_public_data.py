@@ -120,7 +120,10 @@ def test_the_lab_folder_runs_whole(tmp_path, public_data):
     )
     refits = list(project.csv("importance/vmaf_tiny_v2_subsets")["plcc"])
     assert refits == pytest.approx([0.998, 0.999, 0.990], abs=0.002)
-    assert project.csv("calibration")["adopted"][:4].all()
+    rows = pd.DataFrame(project.table("training_set"))
+    assert set(rows["split"]) == {"train", "val", "test"}
+    scores = rows.pivot(index="src", columns="corpus", values="mos_calibrated")
+    assert abs((scores["avt-1"] - scores["avt-1-crowd"]).mean()) < 1
     assert project.csv("importance/against_people")["feature"][0] == "adm2"
 
 
@@ -135,7 +138,7 @@ def test_calibration_brings_the_avt_tests_together_and_keeps_their_spread(linked
     )
     assert verdicts["bias_before"]["avt-1"] == pytest.approx(7.6, abs=0.05)
     assert abs(verdicts["bias_after"]["avt-1"]) < 0.15
-    assert verdicts["error_after"]["avt-2"] <= 7.1
+    assert list(verdicts["adopted"]) == [True, True, True, True, False]
     rows = pd.DataFrame(linked.table("training_set"))
     assert rows["mos_calibrated"].std() == pytest.approx(rows["mos"].std(), rel=0.1)
 

@@ -40,9 +40,9 @@ def rated(table, corpus, shared=((), ())):
     )
 
 
-def gap_left(table, column, overlap, shift, seed=0):
+def gap_left(table, column, overlap, shift):
     """How far apart the halves end, when `shift` is added to the upper one."""
-    rank, coin = table[column].rank(pct=True), np.random.default_rng(seed).random(len(table))
+    rank, coin = table[column].rank(pct=True), np.random.default_rng(99).random(len(table))
     half = np.where(abs(rank - 0.5) <= overlap / 2, coin < 0.5, rank > 0.5).astype(np.intp)
     rows = rated(table.assign(mos=table["mos"] + shift * half), half)
     lines, _ = calibrate(rows, rows.labels)

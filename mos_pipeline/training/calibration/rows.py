@@ -10,7 +10,7 @@ from mos_pipeline.base import engine
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.corpus.clues import create_name_macros
-from mos_pipeline.corpus.dedup import Shard, create_shard_rows, starts
+from mos_pipeline.corpus.shards import Shard, create_shard_rows, starts
 from mos_pipeline.readers import cells
 
 FOLDS = 20
