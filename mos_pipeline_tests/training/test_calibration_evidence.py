@@ -89,13 +89,13 @@ def test_shared_clips_show_a_narrower_scale_and_take_no_noise_for_one(gain, nois
 def test_a_loss_at_any_gate_stops_all_the_lines():
     both, falls = np.ones(2, bool), Change("RMSE", 9, 8, -2, 1)
     dips = Change("PLCC", 0.9, 0.89, -0.03, 0.01)
-    assert Trial("", both, both, falls, [falls, dips]).is_adopted
+    assert Trial("", [], both, both, falls, [falls, dips]).is_adopted
     for error, pooled in [
         (replace(falls, after=9.1), [falls, dips]),
         (falls, [replace(falls, after=9.1), dips]),
         (falls, [falls, replace(dips, high=-0.001)]),
     ]:
-        assert not Trial("", both, both, error, pooled).is_adopted
+        assert not Trial("", [], both, both, error, pooled).is_adopted
 
 
 def test_shared_clips_that_would_part_two_corpora_on_the_rest_are_not_followed():

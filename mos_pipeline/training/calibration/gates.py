@@ -63,6 +63,7 @@ class Trial:
     """Lines that were fitted together, and are adopted together or not at all."""
 
     evidence: str
+    findings: list[str]
     corpora: Mask  # that were compared
     moved: Mask  # by an established difference
     error: Change
@@ -93,25 +94,22 @@ def adopt_lines(rows: RatedRows) -> tuple[Lines, list[Trial]]:
     groups, group = connected_components(sharing + sharing.T >= MIN_CLIPS, directed=False)
     lines, trials = Lines.identity(size), []
 
-    def judge(candidate: Lines, sharers: Mask | None = None) -> Lines:
+    def judge(candidate: Lines, findings: list[str], sharers: Mask | None = None) -> Lines:
         sides = HeldOut.of(rows, lines), HeldOut.of(rows, candidate)
-        moved, pooled = candidate.differ(lines), pooled_changes(*sides)
-        if sharers is None:
-            trial = Trial(
-                "both regressions with vmaf", np.ones(size, bool), moved, pooled[0], pooled
-            )
-        else:
-            trial = Trial("shared clips", sharers, moved, _disagreement(*sides, sharers), pooled)
-        trials.append(trial)
-        return candidate if trial.is_adopted else lines
+        pooled = pooled_changes(*sides)
+        evidence, corpora, error = "both regressions with vmaf", np.ones(size, bool), pooled[0]
+        if sharers is not None:
+            evidence, corpora, error = "shared clips", sharers, _disagreement(*sides, sharers)
+        trials.append(Trial(evidence, findings, corpora, candidate.differ(lines), error, pooled))
+        return candidate if trials[-1].is_adopted else lines
 
     for index in np.flatnonzero(np.bincount(group) > 1):
         members = group == index
         start, units = Lines.identity(members.sum()), np.arange(members.sum())
-        fitted = fit_lines(rows.of(members), start, units, by_shared_clips)
-        lines = judge(lines.replaced(members, fitted), members)
+        fitted, findings = fit_lines(rows.of(members), start, units, by_shared_clips)
+        lines = judge(lines.replaced(members, fitted), findings, members)
     if groups > 1:
-        lines = judge(fit_lines(rows, lines, group, by_vmaf))
+        lines = judge(*fit_lines(rows, lines, group, by_vmaf))
     return lines, trials
 
 

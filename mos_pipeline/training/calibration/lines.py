@@ -7,12 +7,14 @@ from itertools import combinations
 import numpy as np
 from scipy.special import stdtrit
 
+from mos_pipeline.base.errors import some
 from mos_pipeline.base.statistics import Codes, Floats, weighted_counts
 from mos_pipeline.readers.cells import Mask
 from mos_pipeline.training.calibration.estimates import Parameter
 from mos_pipeline.training.calibration.rows import FOLDS, RatedRows
 
 Estimator = Callable[[RatedRows, Floats, Codes, Parameter], Floats]
+_Pool = list[int]  # units that share one line
 
 # The smallest differences worth a line, in the order in which they are fitted.
 _LEAST: dict[Parameter, float] = {"gain": 0.05, "level": 1.0}
@@ -50,67 +52,91 @@ class Lines:
         return self.slope[fold, rows.corpus] * rows.mos + self.intercept[fold, rows.corpus]
 
 
-def fit_lines(rows: RatedRows, start: Lines, units: Codes, estimate: Estimator) -> Lines:
-    """Follow `start` by the established gains, and then levels, of the corpora's `units`."""
-    lines, unit = start, units[rows.corpus]
+def fit_lines(
+    rows: RatedRows, start: Lines, units: Codes, estimate: Estimator
+) -> tuple[Lines, list[str]]:
+    """Follow `start` by the established gains, and then levels, of the corpora's `units`.
+
+    Also returns the widest established difference of each kind, in words.
+    """
+    lines, unit, findings = start, units[rows.corpus], []
     sizes, seen = weighted_counts(unit, None, 0), np.zeros((units.max() + 1, FOLDS), bool)
     seen[unit, rows.fold] = True
     for parameter in _LEAST:
         scores = lines.apply(rows)
-        values = estimate(rows, scores, unit, parameter)
-        excess, pool = _established(values, sizes, seen, parameter)
+        evidence = _Evidence(parameter, estimate(rows, scores, unit, parameter), sizes, seen)
+        if len(pools := evidence.pools()) == 1:
+            continue
+        pool = np.argmax([np.isin(units, members) for members in pools], axis=0)  # of each corpus
+        excess = evidence.excess(pools)[:, pool]
         if parameter == "level":
-            lines = lines.then(1, -excess[:, units])
+            lines = lines.then(1, -excess)
         else:  # about the pool's mean, so that a gain alone opens no gap
-            means = weighted_counts(pool[unit], scores, 0) / weighted_counts(pool[unit], None, 0)
-            slope = np.exp(-excess[:, units])
-            lines = lines.then(slope, (1 - slope) * means[pool[units]])
-    return lines
+            means = np.array([scores[pool[rows.corpus] == each].mean() for each in pool])
+            lines = lines.then(np.exp(-excess), (1 - np.exp(-excess)) * means)
+        low, high = (some(np.array(rows.labels)[pool == end].tolist()) for end in (0, pool.max()))
+        findings.append(evidence.describe(pools[0], pools[-1]).format(low=low, high=high))
+    return lines, findings
 
 
-def _established(
-    values: Floats, sizes: Floats, seen: Mask, parameter: Parameter
-) -> tuple[Floats, Codes]:
-    """Each unit's excess over the common axis, for each fold and for all, and its pool.
+@dataclass(frozen=True)
+class _Evidence:
+    """An estimate of one parameter, with each unit's rows and the folds that it has."""
 
-    The two closest pools whose difference is not established are merged, again and again. So a
-    gap is only ever closed where it is established, and none is opened between corpora that agree.
-    """
+    parameter: Parameter
+    values: Floats
+    sizes: Floats
+    seen: Mask
 
-    def value(pool: list[int]) -> Floats:
-        return np.average(values[..., pool], axis=-1, weights=sizes[pool])
+    def pools(self) -> list[_Pool]:
+        """The units from low to high, with the two closest pools in doubt merged until none is.
 
-    def is_in_doubt(one: list[int], other: list[int]) -> bool:
-        folds = seen[one].any(axis=0), seen[other].any(axis=0)
-        difference, used = value(one) - value(other), folds[0] | folds[1]
-        error = np.sqrt((used.sum() - 1) * difference[:, :-1][:, used].var(axis=1))  # jackknife
+        So a gap is closed only where it is established, and none opens between corpora that agree.
+        """
+        pools = [[unit] for unit in range(len(self.sizes))]
+        while True:
+            placed = sorted((self._value(pool)[:, -1].mean(), pool) for pool in pools)
+            pools = [pool for _, pool in placed]
+            pairs = sorted((b - a, low, high) for (a, low), (b, high) in combinations(placed, 2))
+            if not (closest := next((two for _, *two in pairs if self._is_in_doubt(*two)), None)):
+                return pools
+            pools = [pool for pool in pools if pool not in closest] + [closest[0] + closest[1]]
+
+    def excess(self, pools: list[_Pool]) -> Floats:
+        """Each pool's excess over the common axis, for each fold and for all.
+
+        The axis is that of most units if they agree, and otherwise the mean of all rows.
+        """
+        # From each pool to the next is the smallest step that any view sees. Noise blurs a gain in
+        # the reverse regression even where clips were not chosen, so that is only a loose bound.
+        steps = np.diff([self._value(pool) for pool in pools], axis=0)
+        steps[:, 1:] *= 2 if self.parameter == "gain" else 1
+        heights = np.cumsum(np.r_[np.zeros((1, FOLDS + 1)), steps.min(axis=1)], axis=0)
+        is_most = [len(pool) > len(self.sizes) / 2 for pool in pools]
+        weights = is_most if any(is_most) else [self.sizes[pool].sum() for pool in pools]
+        return (heights - np.average(heights, axis=0, weights=weights)).T
+
+    def describe(self, low: _Pool, high: _Pool) -> str:
+        """The difference as the view that sees least has it, with `{low}` and `{high}` to fill."""
+        leads, margins = self._lead(low, high)
+        ends = leads.min() + margins[leads.argmin()] * np.array([0, -1, 1])
+        if self.parameter == "level":
+            words = "{{high}} lies {:.1f} points above {{low}} (95% interval {:.1f} to {:.1f})"
+            return words.format(*ends)
+        words = "{{high}} spreads {:.0%} wider than {{low}} (95% interval {:.0%} to {:.0%})"
+        return words.format(*np.expm1(ends))
+
+    def _is_in_doubt(self, low: _Pool, high: _Pool) -> bool:
+        leads, margins = self._lead(low, high)
+        return not (leads > np.maximum(margins, _LEAST[self.parameter])).all()
+
+    def _lead(self, low: _Pool, high: _Pool) -> tuple[Floats, Floats]:
+        """The difference in each view, and its margin of error by the jackknife over folds."""
+        folds = self.seen[low].any(axis=0), self.seen[high].any(axis=0)
+        leads, used = self._value(high) - self._value(low), folds[0] | folds[1]
+        errors = np.sqrt((used.sum() - 1) * leads[:, :-1][:, used].var(axis=1))
         freedom = min(each.sum() for each in folds) - 1
-        margin = np.maximum(
-            stdtrit(freedom, 1 - _RISK / (len(sizes) - 1) / 2) * error, _LEAST[parameter]
-        )
-        return not ((difference[:, -1] > margin).all() or (difference[:, -1] < -margin).all())
+        return leads[:, -1], stdtrit(freedom, 1 - _RISK / (len(self.sizes) - 1) / 2) * errors
 
-    def middle(pool: list[int]) -> float:
-        return value(pool)[:, -1].mean()
-
-    pools = [[unit] for unit in range(len(sizes))]
-    while True:
-        pools.sort(key=middle)
-        pairs = sorted(combinations(pools, 2), key=lambda two: middle(two[1]) - middle(two[0]))
-        if not (closest := next((two for two in pairs if is_in_doubt(*two)), None)):
-            break
-        pools = [pool for pool in pools if pool not in closest] + [closest[0] + closest[1]]
-
-    # From each pool to the next is the smallest step that any view sees. Noise blurs a gain in
-    # the reverse regression even where clips were not chosen, so that only bounds it loosely.
-    steps = np.diff([value(pool) for pool in pools], axis=0)
-    steps[:, 1:] *= 2 if parameter == "gain" else 1
-    heights = np.cumsum(np.r_[np.zeros((1, FOLDS + 1)), steps.min(axis=1)], axis=0)
-    pool = np.empty(len(sizes), np.intp)
-    for index, members in enumerate(pools):
-        pool[members] = index
-    # The axis is that of most units if they agree, and otherwise the mean of all rows.
-    most = np.bincount(pool).argmax()
-    if np.mean(pool == most) > 0.5:
-        return (heights[pool] - heights[most]).T, pool
-    return (heights[pool] - np.average(heights[pool], axis=0, weights=sizes)).T, pool
+    def _value(self, pool: _Pool) -> Floats:
+        return np.average(self.values[..., pool], axis=-1, weights=self.sizes[pool])

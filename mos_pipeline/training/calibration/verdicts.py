@@ -5,7 +5,6 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
-from mos_pipeline.base.errors import some
 from mos_pipeline.base.outcome import Records
 from mos_pipeline.base.statistics import Floats, plcc, sums
 from mos_pipeline.readers.cells import Mask
@@ -105,35 +104,35 @@ def _verdicts(lines: Lines, trials: list[Trial], before: HeldOut, after: HeldOut
 
 
 def _reason(trial: Trial, corpus: int) -> str:
-    if not trial.moved.any():
+    if not trial.findings:
         return f"no difference is established by {trial.evidence}"
-    if not trial.is_adopted:
-        return f"{trial.evidence} show a difference, but with the lines {trial.loss}"
-    if not trial.moved[corpus]:
+    if trial.is_adopted and not trial.moved[corpus]:
         return f"by {trial.evidence} it agrees with most corpora, which set the axis"
-    return f"a difference is established by {trial.evidence}, and {trial.error}"
+    return f"by {_finding(trial)}"
+
+
+def _finding(trial: Trial) -> str:
+    loss = f", but with the lines {trial.loss}" if trial.loss else ""
+    return f"{trial.evidence}, {' and '.join(trial.findings)}{loss}"
 
 
 def _conclude(
     trials: list[Trial], before: HeldOut, after: HeldOut, outcome: CalibrationOutcome
 ) -> None:
     """Say whether to use `mos_calibrated`, and warn of the differences that remain."""
-    rows, labels = before.rows, np.array(before.rows.labels)
-    outcome.use_calibrated = any(trial.is_adopted for trial in trials)
-    findings = [
-        f"For {some(labels[trial.moved].tolist())}, {_reason(trial, trial.moved.argmax())}."
+    rows, outcome.use_calibrated = before.rows, any(trial.is_adopted for trial in trials)
+    findings = " ".join(
+        f"By {_finding(trial)}."
         for trial in trials
-        if trial.moved.any() and trial.is_adopted == outcome.use_calibrated
-    ]
+        if trial.findings and trial.is_adopted == outcome.use_calibrated
+    )
     if outcome.use_calibrated:
         pooled = gates.pooled_changes(before, after)
-        if str(pooled[0]) not in findings[-1]:
-            findings.append(f"Over all rows, {pooled[0]}.")
-        outcome.verdict = " ".join(["Use mos_calibrated.", *findings])
+        outcome.verdict = f"Use mos_calibrated. {findings} With that corrected, {pooled[0]}."
         outcome.tables["held_out"] = [asdict(change) for change in pooled]
     else:
-        findings = findings or ["No difference between the corpora is established."]
-        outcome.verdict = " ".join(["Use mos, which mos_calibrated equals.", *findings])
+        findings = findings or "No difference between the corpora is established."
+        outcome.verdict = f"Use mos, which mos_calibrated equals. {findings}"
     for corpus, label in enumerate(rows.labels):
         if abs(shift := after.misfit[rows.corpus == corpus].mean()) > _NOTABLE_SHIFT:
             outcome.warnings.append(
