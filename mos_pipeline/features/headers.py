@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.text import normalised
 from mos_pipeline.catalog.feature_names import plain_name
-from mos_pipeline.catalog.headers import headers_of
+from mos_pipeline.catalog.headers import SPLIT_FIELDS, headers_of
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import Table
@@ -14,12 +14,12 @@ from mos_pipeline.readers import Table
 FEATURE, IGNORED = "feature", "ignored"
 _OWN_ROLES = {
     **dict.fromkeys(["frame", "framenum", "frameno", "frameindex", "frameidx"], "frame"),
-    "content": "content",
+    **dict.fromkeys(["content", "contentname", "scene", "scenename", "sourcevideo"], "content"),
     "vmafmodel": "vmaf_model",
 }
 # What viewers said must never pass for a feature, or a model would be given its answer.
-_LABEL_FIELDS = ("mos", "mos_std_dev", "n_ratings", "split", "src_sha256")
-_NO_FEATURE = re.compile(r"|x|row|index|indexlevel\d+|unnamed\d+|(asset|content)?id|ci\d*|istest")
+_LABEL_FIELDS = ("mos", "mos_std_dev", "n_ratings", "ci", "src_sha256", "reference", *SPLIT_FIELDS)
+_NO_FEATURE = re.compile(r"|x|row|index|indexlevel\d+|unnamed\d+|(asset|content|source|scene)?id")
 _SCORE = re.compile(r"(?i)(^|[\W_])d?mos([\W_\d]|full|chunk|$)")
 
 
@@ -40,7 +40,7 @@ class FeatureHeaders:
             key: IGNORED for field in _LABEL_FIELDS for key in headers_of(field)
         } | _OWN_ROLES
         for field, header in stated.items():
-            if field in (*_LABEL_FIELDS, "content"):
+            if field in (*_LABEL_FIELDS, "content"):  # as the labels head them
                 self._roles[normalised(str(header))] = _OWN_ROLES.get(field, IGNORED)
         self._roles |= {normalised(str(header)): IGNORED for header in entry.ignore}
 

@@ -118,7 +118,7 @@ def _describe_columns(entry: Entry) -> None:
         for column in entry.settings.ignore
         if bindings and not any(matching(binding.table, column) for binding in bindings)
     ]
-    if absent:
+    if absent and not entry.settings.features:  # they may be among those
         outcome.warnings.append(f"These columns under ignore are in no file: {some(absent)}.")
 
 

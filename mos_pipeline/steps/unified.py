@@ -17,16 +17,16 @@ _DROPS = "dropped_rows.parquet"
 
 def compute(work: Work) -> UnifiedOutcome:
     """Deduplicate the shards, and write them as one."""
-    parquet = work.stage(UNIFIED_PARQUET)
+    shards, parquet = upstream_shards(work), work.stage(UNIFIED_PARQUET)
     with staged_json_lines(work, _JSONL) as jsonl:
         files = UnifiedFiles(parquet, jsonl, work.stage(_DROPS), work.stage(DECISIONS))
-        outcome = unify(upstream_shards(work), files, work.scratch)
+        outcome = unify(shards, files, work.scratch)
 
     digests = {name: work.digest(name) for name in (UNIFIED_PARQUET, _JSONL, _DROPS)}
     outcome.facts["build"] = outcome.build = fingerprint(digests, work.digest(DECISIONS))
     summary = {
         **outcome.counters,
-        "corpora": outcome.corpora,
+        "corpora": {shard.name: {**outcome.corpora[shard.name], "columns": shard.outcome.roles} for shard in shards},
         "build": outcome.build,
         "xxh128": digests,
     }
