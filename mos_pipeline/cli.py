@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from mos_pipeline.base.errors import Refusal, some
+from mos_pipeline.base.process import go_without_pandas, rare_collections
 
 _STARTER = ("dagster.yaml", "workspace.yaml", "data/pipeline.yaml", "data/sample")
 _DG_PROJECT = """\
@@ -39,7 +40,8 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        arguments.pop("command")(**arguments)
+        with rare_collections():
+            arguments.pop("command")(**arguments)
     except (Refusal, OSError) as error:
         sys.exit(str(error))
 
@@ -51,8 +53,11 @@ def run(folder: Path | None, *, force: bool = False) -> None:
     from mos_pipeline.store.build import Folders
 
     folders, terminal = Folders.from_environment(folder), Terminal()
+    steps = Run(folders)
+    if not steps.needs_pandas:
+        go_without_pandas()
     with listening(terminal):
-        for name, result in Run(folders).build_all(force=force or is_forced()):
+        for name, result in steps.build_all(force=force or is_forced()):
             terminal.finished(name, result)
     terminal.conclude(folders.out)
     if terminal.refused:

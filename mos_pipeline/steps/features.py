@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 import pyarrow.parquet as pq
 
 from mos_pipeline.base.errors import Refusal, some
@@ -14,7 +13,7 @@ from mos_pipeline.features.writing import write_features, write_means
 from mos_pipeline.ingest.outcome import ShardOutcome
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.steps.names import feature_files, shard_files, step_name
-from mos_pipeline.store.formats import describe_parquet, write_csv
+from mos_pipeline.store.formats import describe_parquet, write_rows
 from mos_pipeline.store.step import Work
 
 if TYPE_CHECKING:
@@ -136,13 +135,13 @@ def _list_unmeasured(
 ) -> None:
     rows, file = sorted(causes), f"unmeasured/{outcome.name}.csv"
     names = clips.names.take(np.array(rows, np.intp)).to_pylist()
-    table = pd.DataFrame({"src": names, "cause": [causes[row] for row in rows]})
-    write_csv(work.stage(file), table)
+    listed = [(name, causes[row]) for name, row in zip(names, rows, strict=True)]
+    write_rows(work.stage(file), ["src", "cause"], listed)
     outcome.counters |= {
         "clips_measured": len(clips.names) - len(rows),
         "clips_unmeasured": len(rows),
     }
-    outcome.tables["unmeasured"] = table.head(_SHOWN).to_dict("records")
+    outcome.tables["unmeasured"] = [{"src": src, "cause": cause} for src, cause in listed[:_SHOWN]]
     if rows:
         outcome.warnings.append(
             f"{len(rows):,} of {len(clips.names):,} clips keep their scores but lack features; "

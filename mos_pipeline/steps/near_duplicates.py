@@ -21,7 +21,7 @@ from mos_pipeline.steps import fingerprints
 from mos_pipeline.steps.names import DECISIONS, FOOTAGE_LINKS
 from mos_pipeline.steps.shards import upstream_shards
 from mos_pipeline.store.cache import Cache
-from mos_pipeline.store.formats import describe_parquet, write_csv, write_parquet
+from mos_pipeline.store.formats import describe_parquet, write_parquet, write_rows
 from mos_pipeline.store.inputs import Inputs
 from mos_pipeline.store.step import Work
 from mos_pipeline.store.versions import code_version
@@ -152,7 +152,7 @@ def _list_undecodable(
 ) -> None:
     causes = pa.array([error and error.cause for error in errors], pa.string())
     listed = rows.select(["corpus", "src", "video_path"]).append_column("cause", causes).drop_null()
-    write_csv(work.stage(_UNDECODABLE), listed.to_pandas())
+    write_rows(work.stage(_UNDECODABLE), listed.column_names, map(dict.values, listed.to_pylist()))
     work.is_provisional = any(error and not error.lasting for error in errors)
     outcome.counters["clips_undecodable"] = len(listed)
     outcome.tables["undecodable"] = shown = listed[:_FILES_SHOWN].to_pylist()

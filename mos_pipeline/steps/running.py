@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from mos_pipeline.base.errors import Refusal
-from mos_pipeline.base.parallel import log
+from mos_pipeline.base.parallel import WORKERS, log
 from mos_pipeline.manifest import load_manifest
 from mos_pipeline.steps.names import REPORT, UNIFIED
 from mos_pipeline.steps.plan import plan
 from mos_pipeline.store.build import Built, Folders, build, side_work
 from mos_pipeline.store.outputs import Outputs
+from mos_pipeline.store.versions import uses
 
 
 class Run:
@@ -50,12 +52,30 @@ class Run:
 
     def build_all(self, *, force: bool = False) -> Iterator[tuple[str, Built | Refusal]]:
         """Yield each step as it finishes. A refusal stops only the steps that depend on it."""
+
+        def attempt(name: str) -> tuple[str, Built | Refusal]:
+            try:
+                return name, self.build(name, force=force)
+            except Refusal as refusal:
+                return name, refusal
+
+        # Each shard has threads of its own. A second one fills the time that they spend waiting.
+        shards = [name for name, step in self.steps.items() if step.group == "shards"]
+        with ThreadPoolExecutor(min(WORKERS, 2)) as pool:
+            yield from pool.map(attempt, shards)
         for name, step in self.steps.items():
-            if all(dep in self.built for dep in step.deps):
-                try:
-                    yield name, self.build(name, force=force)
-                except Refusal as refusal:
-                    yield name, refusal
+            if name not in shards and all(dep in self.built for dep in step.deps):
+                yield attempt(name)
+
+    @property
+    def needs_pandas(self) -> bool:
+        """Whether any step may import pandas. Of the shards, only votes and pairs do."""
+        return any(
+            step.settings["entry"].kind != "mos"
+            if step.group == "shards"
+            else "pandas" in uses(step.module)[1]
+            for step in self.steps.values()
+        )
 
 
 def is_forced() -> bool:

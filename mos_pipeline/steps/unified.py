@@ -26,7 +26,10 @@ def compute(work: Work) -> UnifiedOutcome:
     outcome.facts["build"] = outcome.build = fingerprint(digests, work.digest(DECISIONS))
     summary = {
         **outcome.counters,
-        "corpora": {shard.name: {**outcome.corpora[shard.name], "columns": shard.outcome.roles} for shard in shards},
+        "corpora": {
+            shard.name: {**outcome.corpora[shard.name], "columns": shard.outcome.roles}
+            for shard in shards
+        },
         "build": outcome.build,
         "xxh128": digests,
     }

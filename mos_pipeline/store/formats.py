@@ -1,17 +1,17 @@
 """Writing tables so that the same rows always give the same bytes."""
 
+import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mos_pipeline.base.outcome import Typed
 
-if TYPE_CHECKING:
-    import pandas as pd
+DataFrame = Any  # of pandas, which most steps have no need to load
 
 BUILD_KEY = "mos_pipeline.build"
 BATCH_ROWS = 2**16
@@ -64,17 +64,25 @@ def describe_parquet(path: Path, outcome: Typed) -> Typed:
     return outcome
 
 
-def describe_frame(table: "pd.DataFrame", outcome: Typed) -> Typed:
+def describe_frame(table: DataFrame, outcome: Typed) -> Typed:
     """The outcome, with the size and columns of its main table filled in."""
     outcome.rows = len(table)
     outcome.columns = {name: str(kind) for name, kind in table.dtypes.items()}
     return outcome
 
 
-def write_csv(path: Path, table: "pd.DataFrame") -> None:
+def write_csv(path: Path, table: DataFrame) -> None:
+    """Write a data frame as `write_rows` does."""
+    cells = table.astype(object).where(table.notna(), None)
+    write_rows(path, table.columns, cells.itertuples(index=False, name=None))
+
+
+def write_rows(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """Write a table for spreadsheets, in which text that looks like a formula stays text."""
-    text = table.select_dtypes(exclude=["number", "bool"]).map(_defused)
-    table.assign(**text).to_csv(path, index=False, lineterminator="\n")
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(map(_defused, row) for row in rows)
 
 
 def _defused(cell: object) -> object:

@@ -67,3 +67,15 @@ def test_the_imports_found_are_those_that_the_import_linter_finds():
     for name in graph.modules:
         theirs = {versions._file_of(each) for each in {name, *graph.find_upstream_modules(name)}}
         assert {file for file in versions.uses(name)[0] if file.suffix == ".py"} == theirs, name
+
+
+def test_only_votes_and_pairs_bring_pandas_into_a_shard():
+    """`mos-pipeline run` hides pandas from a run that is planned without it."""
+    files = (file for file in versions.uses("mos_pipeline.steps.shard")[0] if file.suffix == ".py")
+    folders = {file.parent.name for file in files if "import pandas" in file.read_text()}
+    assert folders == {"judgements"}
+    assert not any(
+        "to_pandas" in file.read_text()
+        for file in (ROOT / "mos_pipeline").rglob("*.py")
+        if "import pandas" not in file.read_text()
+    )
