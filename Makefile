@@ -4,6 +4,8 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: run test ui lint benchmark pins
 
+# Dagster's notices that its own command is superseded, and that its own parser is in beta.
+run: export PYTHONWARNINGS ?= ignore:Function `asset_materialize,ignore:Parameter `include_sources
 run: .venv/installed
 	$(BIN)/dagster asset materialize --select '*' -m mos_pipeline.definitions
 

@@ -8,7 +8,6 @@ concurrency:
   runs:
     max_concurrent_runs: 1
 
-# A run whose process was killed would otherwise hold its place in the queue for ever.
+# Fails a run that never starts, or never stops when told to. A run may take as long as it needs.
 run_monitoring:
   enabled: true
-  max_runtime_seconds: 43200

@@ -60,7 +60,7 @@ def run(folder: Path | None, *, force: bool = False) -> None:
         for name, result in steps.build_all(force=force or is_forced()):
             terminal.finished(name, result)
     terminal.conclude(folders.out)
-    if terminal.refused:
+    if terminal.problems:
         sys.exit(1)
 
 

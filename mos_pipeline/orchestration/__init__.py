@@ -1,4 +1,4 @@
-"""Everything that touches Dagster: assets, checks, metadata, the schedule and the executor."""
+"""Everything that touches Dagster: assets, checks, sensors, the schedule and the executor."""
 
 from mos_pipeline.orchestration.factory import build_definitions
 

@@ -2,143 +2,134 @@
 
 import logging
 import os
-import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
 
 import dagster as dg
 
-from mos_pipeline.base.errors import Refusal
-from mos_pipeline.base.parallel import log
+from mos_pipeline.base.errors import Refusal, Trouble
 from mos_pipeline.base.text import markdown_text
-from mos_pipeline.orchestration.closing import closing_words
-from mos_pipeline.orchestration.metadata import metadata_of
-from mos_pipeline.steps.running import Run
-from mos_pipeline.store.build import Built, Folders
-from mos_pipeline.store.seals import fingerprint
-from mos_pipeline.store.step import Step
+from mos_pipeline.orchestration.graph import MANIFEST, Node
+from mos_pipeline.orchestration.metadata import REFUSAL, findings, metadata_of
+from mos_pipeline.orchestration.provenance import (
+    is_recorded,
+    materialization,
+    observations,
+    observed_versions,
+    provenance,
+)
+from mos_pipeline.orchestration.resources import Build
+from mos_pipeline.report.terminal import listening
 
 NO_WARNINGS = "no_warnings"
-GRAPH_TAG = "mos_pipeline/graph"
-Events = Iterator[dg.AssetCheckResult | dg.MaterializeResult[None]]
+Context = dg.AssetExecutionContext | dg.OpExecutionContext
+Events = Iterator[
+    dg.AssetCheckResult | dg.AssetObservation | dg.AssetMaterialization | dg.MaterializeResult[None]
+]
 
 
-class Build(dg.ConfigurableResource[None]):
-    """Settings for one run."""
-
-    force: bool = False
-
-    @property
-    def is_forced(self) -> bool:
-        asked = os.environ.get("MOS_PIPELINE_FORCE", "")
-        return self.force or asked.lower() in ("1", "true", "yes")
-
-    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
-        _show_tracebacks()
-
-
-def graph_of(steps: Iterable[str]) -> str:
-    return fingerprint(sorted(steps))
-
-
-def step_asset(step: Step, folders: Folders) -> dg.AssetsDefinition:
+def step_asset(node: Node, nodes: Mapping[str, Node]) -> dg.AssetsDefinition:
     """The step always runs and reports. Only its computation is skipped, when nothing changed."""
 
-    @dg.asset(
-        name=step.name,
-        group_name=step.group,
-        description=step.description,
-        deps=step.deps,
-        code_version=step.code_version,
-        kinds=set(step.kinds),
-        check_specs=_check_specs(step.name, step.check.name) if step.check else [],
-    )
     def asset(context: dg.AssetExecutionContext, build: Build) -> Events:
-        _show_tracebacks()
-        try:
-            with _logging_to(context.log):
-                built = _run_as_now_written(step, folders, context.run.tags, force=build.is_forced)
-        except Refusal as refusal:
-            if step.check:
-                yield _verdict(step.check.name, [str(refusal)], dg.AssetCheckSeverity.ERROR)
-            closing_words.refused(step.name, refusal)
-            raise _failure(refusal) from None
-        closing_words.built(step.name, built, folders)
-        warned = _verdict(NO_WARNINGS, built.outcome.warnings, dg.AssetCheckSeverity.WARN)
-        yield dg.MaterializeResult(
-            metadata=metadata_of(built, folders),
-            data_version=dg.DataVersion(built.receipt.version),
-            check_results=[_verdict(step.check.name, [], dg.AssetCheckSeverity.ERROR), warned]
-            if step.check
-            else [],
-        )
+        yield from step_events(context, build, node, nodes)
 
-    return asset
+    return dg.asset(deps=node.parents, dagster_type=dg.Nothing, **appearance(node))(asset)
 
 
-def _check_specs(asset: str, check: str) -> list[dg.AssetCheckSpec]:
-    return [
-        dg.AssetCheckSpec(check, asset=asset, blocking=True, description="Run before publishing."),
-        dg.AssetCheckSpec(NO_WARNINGS, asset=asset, description="Nothing needs a look."),
-    ]
-
-
-def _verdict(
-    check: str, findings: list[str], severity: dg.AssetCheckSeverity
-) -> dg.AssetCheckResult:
-    listed = "".join(f"- {markdown_text(text)}\n" for text in findings)
-    metadata = {"findings": dg.MetadataValue.md(listed)} if findings else {}
-    return dg.AssetCheckResult(
-        check_name=check, passed=not findings, severity=severity, metadata=metadata
+def appearance(node: Node) -> dict[str, Any]:
+    """The arguments that make an asset this step's, however it is computed."""
+    about = "Nothing in the input or the result needs a look. A warning does not stop the run."
+    checks = (
+        [
+            dg.AssetCheckSpec(
+                node.check.name, asset=node.name, blocking=True, description=node.check.description
+            ),
+            dg.AssetCheckSpec(NO_WARNINGS, asset=node.name, description=about),
+        ]
+        if node.check
+        else []
     )
+    return {
+        "name": node.name,
+        "group_name": node.group,
+        "description": markdown_text(node.description),
+        "code_version": node.code_version,
+        "kinds": set(node.kinds),
+        "check_specs": checks,
+    }
 
 
-def refusing_asset(refusal: Refusal) -> dg.AssetsDefinition:
-    """Stands in for all assets while the manifest cannot be read."""
-    closing_words.refused("manifest", refusal)
+def step_events(context: Context, build: Build, node: Node, nodes: Mapping[str, Node]) -> Events:
+    """Bring a step up to date, and tell Dagster what came of it."""
+    try:
+        with logging_to(context):
+            earlier = set(build.run.built)
+            built = build.step(node.name)
+    except Refusal as refusal:
+        if node.check and not isinstance(refusal, Trouble):
+            yield findings(node.check.name, [str(refusal)], dg.AssetCheckSeverity.ERROR)
+        raise _failure(context, str(refusal)) from None
 
-    @dg.asset(description=f"{markdown_text(refusal)} Then reload the definitions.")
-    def manifest(build: Build) -> None:
-        raise _failure(refusal)
+    for name in (name for name in build.run.built if name not in earlier):
+        if name not in nodes:
+            context.log.warning(f"{name} is built too. Reload the definitions to see it.")
+        elif name != node.name:
+            yield from _dependency_events(context, build, nodes[name])
+    yield from _observations(context, build, node)
+    yield dg.MaterializeResult(
+        data_version=dg.DataVersion(built.receipt.version),
+        metadata=metadata_of(built, build.folders),
+        tags=provenance(node, built.receipt, build.versions),
+    )
+    if node.check:
+        yield findings(node.check.name, [], dg.AssetCheckSeverity.ERROR)
+        yield findings(NO_WARNINGS, built.outcome.warnings, dg.AssetCheckSeverity.WARN)
+
+
+def refusing_asset(refusal: str) -> dg.AssetsDefinition:
+    """Stands in for all assets while the manifest cannot be read, so that runs fail with why."""
+
+    @dg.asset(name=MANIFEST, description=f"{markdown_text(refusal)} Then reload the definitions.")
+    def manifest(context: dg.AssetExecutionContext) -> None:
+        raise _failure(context, refusal)
 
     return manifest
 
 
-def _failure(refusal: Refusal) -> dg.Failure:
-    """A failure that Dagster logs without twenty lines of its own stack."""
-    sys.tracebacklimit = 0
-    return dg.Failure(str(refusal), allow_retries=False)
+def logging_to(context: Context) -> AbstractContextManager[None]:
+    """Copy progress and notes into the run's log."""
 
-
-def _show_tracebacks() -> None:
-    vars(sys).pop("tracebacklimit", None)
-
-
-def _run_as_now_written(
-    step: Step, folders: Folders, tags: Mapping[str, str], *, force: bool
-) -> Built:
-    """A worker, or the daemon that launched the run, may have loaded an older manifest."""
-    run = Run(folders)
-    steps = run.steps
-    is_known = step.name in steps and set(steps[step.name].deps) == set(step.deps)
-    if not is_known or tags.get(GRAPH_TAG) not in (None, graph_of(steps)):
-        raise Refusal(
-            "The manifest's entries have changed since these assets were loaded. Reload the "
-            "definitions, restart any Celery workers, and run again."
-        )
-    return run.build(step.name, force=force)
-
-
-@contextmanager
-def _logging_to(run_log: logging.Logger) -> Iterator[None]:
     class Forward(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            run_log.info(record.getMessage())
+            context.log.log(record.levelno, record.getMessage())
 
-    handler = Forward()
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
+    return listening(Forward(logging.INFO))
+
+
+def _dependency_events(context: Context, build: Build, node: Node) -> Events:
+    """Report a step that was brought up to date for another's sake, if that is news."""
+    built = build.run.built[node.name]
+    tags = provenance(node, built.receipt, build.versions)
+    if not is_recorded(context.instance, node.name, tags):
+        yield from _observations(context, build, node)
+        yield materialization(node, metadata_of(built, build.folders), tags)
+
+
+def _observations(context: Context, build: Build, node: Node) -> Events:
+    if os.environ.get("DAGSTER_HOME"):  # without one, Dagster forgets the run when it ends
+        yield from observations(context.instance, observed_versions(node, build.versions))
+
+
+def _failure(context: Context, refusal: str) -> dg.Failure:
+    """A failure that the step's log shows without twenty lines of Dagster's own stack."""
+
+    def without_stack(record: logging.LogRecord) -> bool:
+        event = getattr(record, "dagster_event", None)
+        if event and event.is_step_failure:
+            event.step_failure_data.error.stack.clear()
+        return True
+
+    context.log.addFilter(without_stack)
+    return dg.Failure(refusal, metadata={REFUSAL: True}, allow_retries=False)

@@ -1,17 +1,25 @@
-"""The definitions: assets from the manifest, the nightly schedule, and the executor."""
+"""The definitions: assets from the manifest, the sensors, the nightly schedule and the executor."""
 
 import os
+import warnings
 
 import dagster as dg
+from dagster._core.definitions.definitions_load_context import StateBackedDefinitionsLoader
 
 from mos_pipeline.base.errors import Refusal
-from mos_pipeline.manifest import MANIFEST_NAME, Schedule, load_manifest
-from mos_pipeline.orchestration.assets import GRAPH_TAG, Build, graph_of, refusing_asset, step_asset
-from mos_pipeline.steps.plan import plan
+from mos_pipeline.manifest import Schedule
+from mos_pipeline.orchestration.assets import refusing_asset, step_asset
+from mos_pipeline.orchestration.executor import executor, uses_celery
+from mos_pipeline.orchestration.graph import Graph
+from mos_pipeline.orchestration.liveness import fail_dead_runs
+from mos_pipeline.orchestration.observing import observed_assets, watching_sensor
+from mos_pipeline.orchestration.resources import Build
+from mos_pipeline.orchestration.spreading import PARTS, parts_io_manager, spread_asset
 from mos_pipeline.store.build import Folders
 
 JOB = "all_assets"
-_BROKER = "MOS_PIPELINE_CELERY_BROKER"
+# Set by `dagster dev` and `dagster definitions validate`, whose user sees a failure to load.
+_ATTENDED = ("DAGSTER_IS_DEV_CLI", "DAGSTER_IS_DEFS_VALIDATION_CLI")
 _UNFINISHED = [
     dg.DagsterRunStatus.QUEUED,
     dg.DagsterRunStatus.STARTING,
@@ -21,24 +29,48 @@ _UNFINISHED = [
 
 
 def build_definitions() -> dg.Definitions:
-    try:
-        folders = Folders.from_environment()
-        manifest = load_manifest(folders.data)
-        schedule = _nightly(manifest.schedule)
-        steps = plan(manifest)
-        assets = [step_asset(step, folders) for step in steps.values()]
-    except Refusal as refusal:
-        # Raising here would bury the message in a traceback, and silently stop the schedule.
-        schedule, steps, assets = _nightly(Schedule()), {}, [refusing_asset(refusal)]
-    job = dg.define_asset_job(
-        JOB, description="Bring every asset up to date.", run_tags={GRAPH_TAG: graph_of(steps)}
+    """From the manifest, or in a run's process, from the graph that the run was launched with."""
+    loader = _Loader()
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        return loader.defs_from_state(loader.get_or_fetch_state())
+
+
+class _Loader(StateBackedDefinitionsLoader[str]):
+    """Not the public `StateBackedComponent`, which cannot load inside a notebook's event loop."""
+
+    defs_key = "mos_pipeline/graph"
+
+    def fetch_state(self) -> str:
+        graph = Graph.read()
+        if graph.refusal and any(map(os.environ.get, _ATTENDED)):
+            raise Refusal(graph.refusal)
+        return graph.model_dump_json(exclude_unset=True)
+
+    def defs_from_state(self, state: str) -> dg.Definitions:
+        graph = Graph.model_validate_json(state)
+        always = dg.Definitions(
+            jobs=[dg.define_asset_job(JOB, description="Bring every asset up to date.")],
+            schedules=[_nightly(graph.schedule)],
+            sensors=[fail_dead_runs],
+        )
+        if graph.refusal:
+            # Raising would bury the message in a traceback, and silently stop a daemon's schedule.
+            rest = dg.Definitions([refusing_asset(graph.refusal)], executor=executor(None))
+        else:
+            rest = _pipeline(graph, Folders.from_environment())
+        return dg.Definitions.merge(always, rest)
+
+
+def _pipeline(graph: Graph, folders: Folders) -> dg.Definitions:
+    steps = (
+        (spread_asset if node.spreads and uses_celery() else step_asset)(node, graph.nodes)
+        for node in graph.nodes.values()
     )
     return dg.Definitions(
-        assets=assets,
-        jobs=[job],
-        schedules=[schedule],
-        resources={"build": Build()},
-        executor=_executor(),
+        assets=[observed_assets(graph), *steps],
+        sensors=[watching_sensor(graph)],
+        resources={"build": Build(folders=folders), PARTS: parts_io_manager(folders)},
+        executor=executor(folders),
     )
 
 
@@ -48,29 +80,11 @@ def _nightly(settings: Schedule) -> dg.ScheduleDefinition:
             return dg.SkipReason("The previous run has not finished.")
         return dg.RunRequest()
 
-    try:
-        return dg.ScheduleDefinition(
-            name="nightly",
-            job_name=JOB,
-            cron_schedule=settings.cron,
-            execution_timezone=settings.timezone,
-            execution_fn=request,
-            description="Rebuilds what changed, and repairs what is missing or damaged.",
-        )
-    except dg.DagsterInvalidDefinitionError:
-        raise Refusal(
-            f"{MANIFEST_NAME}, schedule.cron: '{settings.cron}' is not a cron expression. Give "
-            'minute (0-59), hour (0-23), day, month and weekday, as in "0 2 * * *".'
-        ) from None
-
-
-def _executor() -> dg.ExecutorDefinition:
-    if os.environ.get(_BROKER):
-        from dagster_celery import celery_executor
-
-        return celery_executor.configured({"broker": {"env": _BROKER}, "backend": {"env": _BROKER}})
-    # In one process unless the run config says otherwise: starting one per step costs seconds.
-    return dg.multi_or_in_process_executor.configured(
-        lambda config: config or {"in_process": {}},
-        config_schema=dg.Field(dg.Permissive(), default_value={}),
+    return dg.ScheduleDefinition(
+        name="nightly",
+        job_name=JOB,
+        cron_schedule=settings.cron,
+        execution_timezone=settings.timezone,
+        execution_fn=request,
+        description="Rebuilds what changed, and repairs what is missing or damaged.",
     )

@@ -1,6 +1,6 @@
 """The audit in a few lines of plain text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from mos_pipeline.base.outcome import Outcome, Records
 from mos_pipeline.corpus.outcome import UnifiedOutcome
@@ -44,12 +44,7 @@ def audit_text(outcomes: Mapping[str, Outcome]) -> str:
             name, rows_in, rows_out = (row.pop(key) for key in ("corpus", "rows_in", "rows_out"))
             causes = ", ".join(f"{count:,} {cause}" for cause, count in row.items() if count)
             lines.append(f"{name:{width}} {rows_in:11,} in {rows_out:11,} out   {causes}".rstrip())
-    for name, outcome in outcomes.items():
-        if ranking := outcome.tables.get("ranking"):
-            top = ", ".join(f"{row['feature']} {row['drop']:.4f}" for row in ranking[:3])
-            lines.append(
-                f"{name}: baseline PLCC {outcome.facts['baseline_plcc']:.6f}; largest drops {top}"
-            )
+    lines += (f"{name}: {text}" for name, done in outcomes.items() for text in _headlines(done))
     warnings = [
         f"warning: {name}: {text}" for name, done in outcomes.items() for text in done.warnings
     ]
@@ -57,3 +52,17 @@ def audit_text(outcomes: Mapping[str, Outcome]) -> str:
     if len(warnings) > _WARNINGS_SHOWN:
         lines.append(f"{len(warnings) - _WARNINGS_SHOWN} more warnings are in the report.")
     return "\n".join(lines)
+
+
+def _headlines(outcome: Outcome) -> Iterator[str]:
+    """The one thing that a reader wants of a step other than the corpus, if there is one."""
+    counters, tables = outcome.counters, outcome.tables
+    if "clips_measured" in counters and "unmeasured" in tables:
+        lacking = counters["clips_unmeasured"]
+        yield f"{counters['clips_measured']:,} clips have features, and {lacking:,} have none"
+    if ranking := tables.get("ranking"):
+        top = ", ".join(f"{row['feature']} {row['drop']:.4f}" for row in ranking[:3])
+        yield f"baseline PLCC {outcome.facts['baseline_plcc']:.6f}; largest drops {top}"
+    if board := tables.get("leaderboard"):
+        top = ", ".join(f"{row['predictor']} {cell(row['srocc']) or 'none'}" for row in board[:5])
+        yield f"SROCC {top}"

@@ -1,6 +1,9 @@
 """Progress bars, apart from `terminal` so that a run with no long work does not load rich."""
 
+from typing import TextIO
+
 from rich import progress as rich
+from rich.console import Console
 from rich.table import Column
 
 from mos_pipeline.base.parallel import Progress
@@ -9,9 +12,16 @@ from mos_pipeline.base.parallel import Progress
 class Bars:
     """A bar for each loop that is under way."""
 
-    def __init__(self) -> None:
+    def __init__(self, screen: TextIO) -> None:
         words = rich.TextColumn("{task.description}", markup=False, table_column=Column())
-        self._display = rich.Progress(rich.BarColumn(24), words, transient=True)
+        self._display = rich.Progress(
+            rich.BarColumn(24),
+            words,
+            console=Console(file=screen),
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
         self._tasks: dict[str, rich.TaskID] = {}
         self._display.start()
         self._display.console.show_cursor()  # or a killed run would leave the shell without one

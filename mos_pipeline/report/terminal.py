@@ -2,10 +2,10 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.parallel import Progress, log
@@ -14,11 +14,6 @@ from mos_pipeline.store.build import Built
 
 if TYPE_CHECKING:
     from mos_pipeline.report.bars import Bars
-
-
-def step_line(name: str, built: Built) -> str:
-    """Whether a step was built, and in how long, or reused."""
-    return f"reused  {name}" if built.reused else f"built   {name} ({built.seconds:,.1f} s)"
 
 
 @contextmanager
@@ -38,59 +33,60 @@ def listening(handler: logging.Handler) -> Iterator[None]:
 class Terminal(logging.Handler):
     """Prints steps as they finish. Progress is bars on a terminal, and plain lines elsewhere."""
 
-    def __init__(self) -> None:
+    def __init__(self, screen: TextIO | None = None) -> None:
         super().__init__()
         self.built: dict[str, Built] = {}
-        self.refused: dict[str, Refusal] = {}
+        self.problems: list[str] = []
+        self._screen = screen or sys.stdout
         self._bars: Bars | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
         """Show a record of the pipeline's log."""
         progress: Progress | None = getattr(record, "progress", None)
-        if progress and sys.stdout.isatty():
+        if progress and self._screen.isatty():
             from mos_pipeline.report.bars import Bars
 
-            self._bars = self._bars or Bars()
+            self._bars = self._bars or Bars(self._screen)
             self._bars.show(progress)
         elif record.levelno >= logging.INFO:
-            self.say(f"        {record.getMessage()}")
+            self._say(f"        {record.getMessage()}")
 
     def finished(self, name: str, result: Built | Refusal) -> None:
-        """Print a step's line."""
+        """Print a step's line: built, reused or refused."""
         if isinstance(result, Refusal):
-            self.refused[name] = result
-            self.say(f"refused {name}")
+            self.problems.append(f"Refused {name}: {result}")
+            self._say(f"refused {name}")
         else:
             self.built[name] = result
-            self.say(step_line(name, result))
+            seconds = f"{result.seconds:,.1f} s"
+            self._say(f"reused  {name}" if result.reused else f"built   {name} ({seconds})")
 
-    def conclude(self, out: Path) -> None:
-        """Print the audit, or else the refusals, which go to standard error."""
-        if self.refused:
-            print(f"\n{refusals_text(self.refused.items())}", file=sys.stderr)
+    def failed(self, name: str, error: str) -> None:
+        """Print the line of a step that was interrupted, or met a fault in the program."""
+        self.problems.append(f"Failed {name}: {error}")
+        self._say(f"failed  {name}")
+
+    def audit(self) -> str:
+        """What the finished steps came to."""
+        return audit_text({name: built.outcome for name, built in self.built.items()})
+
+    def conclude(self, out: Path | None) -> None:
+        """Print the audit, or else the problems, which go to standard error."""
+        if self.problems:
+            last = "What was not built, and all that depends on it, is as it was."
+            print("", *self.problems, last, sep="\n", file=sys.stderr)
         elif self.built:
-            audit = audit_text({name: built.outcome for name, built in self.built.items()})
             reused = sum(built.reused for built in self.built.values())
             total = f"{len(self.built) - reused} built and {reused} reused, in {out}"
-            self.say("\n" + f"{audit}\n{total}".lstrip())
-
-    def say(self, text: str) -> None:
-        """Print in place of the bars, which come back with the next progress."""
-        self.acquire()
-        try:
-            self.flush()
-            print(text, flush=True)
-        finally:
-            self.release()
+            self._say("\n" + f"{self.audit()}\n{total}".lstrip())
 
     def flush(self) -> None:
-        """Take the bars off the screen."""
+        """Take the bars off the screen. They come back with the next progress."""
         if self._bars:
             self._bars.stop()
         self._bars = None
 
-
-def refusals_text(refusals: Iterable[tuple[str, Refusal]]) -> str:
-    """Each refused step with its cause, and what that means for the outputs."""
-    causes = (f"Refused {name}: {refusal}\n" for name, refusal in refusals)
-    return "".join(causes) + "What was refused, and all that depends on it, is as it was."
+    def _say(self, text: str) -> None:
+        with self.lock or nullcontext():
+            self.flush()
+            print(text, file=self._screen, flush=True)

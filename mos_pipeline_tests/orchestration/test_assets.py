@@ -1,27 +1,18 @@
 import subprocess
-import sys
+from pathlib import Path
 
 import dagster as dg
 import pytest
 
+from mos_pipeline.base.errors import Refusal
+from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.ingest.schema import AUDIT
-from mos_pipeline.orchestration import assets, build_definitions
-from mos_pipeline.orchestration.closing import ClosingWords
+from mos_pipeline.orchestration.metadata import metadata_of
+from mos_pipeline.store.build import Built, Folders
+from mos_pipeline.store.receipts import Receipt
 from mos_pipeline_tests.importance.graphs import NAMES
+from mos_pipeline_tests.orchestration.conftest import execute
 from mos_pipeline_tests.project import BIN, ROOT, clips
-
-
-@pytest.fixture
-def load(project, monkeypatch):
-    monkeypatch.setenv("MOS_PIPELINE_DATA", str(project.data))
-    monkeypatch.setenv("MOS_PIPELINE_OUT", str(project.out))
-    monkeypatch.setattr(assets, "closing_words", ClosingWords())  # or they follow pytest's own
-    return build_definitions
-
-
-def execute(definitions, **config):
-    job = definitions.resolve_job_def("all_assets")
-    return job.execute_in_process(raise_on_error=False, run_config=config)
 
 
 def metadata(result, step):
@@ -38,10 +29,11 @@ def test_the_graph_follows_the_manifest(project, load):
     definitions = load()
     dg.Definitions.validate_loadable(definitions)
     specs = {spec.key.path[0]: spec for spec in definitions.resolve_all_asset_specs()}
-    needs = {name: [dep.asset_key.path[0] for dep in spec.deps] for name, spec in specs.items()}
-    assert needs["unified_corpus"] == ["shard_my_lab"]
-    assert (needs["importance_plain"], needs["subsets_plain"]) == ([], [])
-    assert needs["importance_people"] == ["unified_corpus"]
+    needs = {name: {dep.asset_key.path[0] for dep in spec.deps} for name, spec in specs.items()}
+    assert needs["unified_corpus"] == {"inputs_of_shard_my_lab", "shard_my_lab"}
+    assert needs["importance_plain"] == {"inputs_of_importance_plain"}
+    assert needs["importance_people"] == {"inputs_of_importance_people", "unified_corpus"}
+    assert "manifest" in needs["report"]
     assert all(spec.description for spec in specs.values())
     assert definitions.resolve_schedule_def("nightly").cron_schedule == "5 4 * * *"
 
@@ -69,27 +61,75 @@ def test_a_refusal_is_a_failed_check_and_a_warning_is_not_a_failure(project, loa
         assert (result.success, failed) == (success, [check])
         project.write("a.jsonl", "")
     assert result.get_asset_materialization_events() == []
-    assert not hasattr(sys, "tracebacklimit")
+    assert result.get_step_failure_events()[0].step_failure_data.error.stack == []
 
 
-def test_definitions_older_than_the_manifest_say_to_reload(project, load):
+def test_no_check_fails_for_a_cause_that_is_not_its_own(project, load):
+    project.shards({"lsvq": clips(1), "konvid-1k": clips(1, "k")})
+    definitions = load()
+
+    def failure_of(step):
+        result = execute(definitions, step)
+        assert result.get_asset_check_evaluations() == []
+        [failure] = result.get_step_failure_events()
+        return failure.step_failure_data.error.message
+
+    project.write("lsvq.jsonl", "")
+    assert "It needs shard_lsvq" in failure_of("unified_corpus")
+    (project.out / "shards/konvid-1k.parquet").mkdir(parents=True)
+    assert "would replace" in failure_of("shard_konvid_1k")
+    project.shards({"lsvq": clips(1)})
+    assert "Reload the definitions" in failure_of("shard_konvid_1k")
+    project.corpus("a.jsonl", clips(1), "lsvq", optinal=True)
+    assert "Did you mean 'optional'" in failure_of("shard_lsvq")
+
+
+def test_an_entry_added_since_the_definitions_were_loaded_is_built_all_the_same(project, load):
     project.shards({"lsvq": clips(1)})
     definitions = load()
-    project.shards({"lsvq": clips(1), "konvid-1k": clips(1)})
-    [failure] = execute(definitions).get_step_failure_events()
-    assert "Reload" in failure.step_failure_data.error.message
+    project.shards({"lsvq": clips(1), "konvid-1k": clips(1, "new")})
+    assert execute(definitions).success
+    assert "new0" in project.scores
 
 
-def test_a_run_scheduled_before_an_entry_was_added_says_to_reload(project, load):
-    project.shards({"lsvq": clips(1)})
-    tags = load().resolve_job_def("all_assets").run_tags
-    project.shards({"lsvq": clips(1), "konvid-1k": clips(1)}).run()
-    result = (
-        load().resolve_job_def("all_assets").execute_in_process(raise_on_error=False, tags=tags)
-    )
-    assert "Reload" in result.get_step_failure_events()[0].step_failure_data.error.message
+def test_a_reused_step_reports_no_old_change_and_no_old_warning(project, load):
+    project.shards({"lsvq": clips(30)}).run()
+    definitions = load()
+    project.write("lsvq.jsonl", clips(20))
+    for removed, is_calm in ((10, False), (0, True)):
+        result = execute(definitions, "shard_lsvq")
+        assert metadata(result, "shard_lsvq")["clips_removed"] == removed
+        assert all(check.passed for check in result.get_asset_check_evaluations()) is is_calm
 
 
+def test_examples_say_how_many_more_there_are_and_where(project, load):
+    project.shards({"lsvq": clips(200, mos=3.1) + clips(25, "bad", mos=9)})
+    result = execute(load())
+    for step in ("shard_lsvq", "unified_corpus"):
+        shown = metadata(result, step)
+        more = 25 - len(shown["dropped_examples"].records)
+        assert shown["dropped_examples_more"] == f"{more} more; all 25 are in dropped_rows.parquet"
+    assert shown["preview_more"].endswith("all 200 are in unified_corpus.parquet")
+    assert shown["scores_from_0_to_100"].records[0].data["scores"] == "▁" * 10 + "█" + "▁" * 9
+
+
+def test_numbers_are_rounded_and_an_interval_is_beside_its_estimate_and_name():
+    rows = [{"feature": "adm2", "other": 1 / 3, "drop": 2 / 3, "drop_low": 0.5, "drop_high": 0.75}]
+    receipt = Receipt(outputs={"a.csv": ""}, outcome=Outcome(tables={"ranking": rows}))
+    shown = metadata_of(Built(receipt, False, 0), Folders(Path("data"), Path("out")))
+    cells = shown["ranking"].records[0].data
+    assert list(cells) == ["feature", "drop", "other"]
+    assert " ".join(cells.values()).split() == [
+        "adm2",
+        "0.6667",
+        "(0.5000",
+        "to",
+        "0.7500)",
+        "0.3333",
+    ]
+
+
+@pytest.mark.slow
 def test_the_manuals_failure_sensor_loads(project, load):
     project.shards({"lsvq": clips(1)})
     manual = (ROOT / "docs/operations.md").read_text()
@@ -117,3 +157,10 @@ def test_the_schedule_skips_a_night_while_a_run_is_unfinished(project, load):
         assert schedule.evaluate_tick(dg.build_schedule_context(instance)).run_requests
         instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED)
         assert schedule.evaluate_tick(dg.build_schedule_context(instance)).skip_message
+
+
+def test_a_broken_manifest_fails_to_load_where_someone_is_watching(project, load, monkeypatch):
+    project.corpus("a.jsonl", clips(1), optinal=True)
+    monkeypatch.setenv("DAGSTER_IS_DEFS_VALIDATION_CLI", "1")
+    with pytest.raises(Refusal, match="Did you mean 'optional'"):
+        load()

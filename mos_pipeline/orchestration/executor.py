@@ -1,0 +1,122 @@
+"""Dagster's executors, wrapped so that the terminal shows what `mos-pipeline run` would."""
+
+import gc
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import dagster as dg
+
+from mos_pipeline.base.errors import Refusal, some
+from mos_pipeline.orchestration.liveness import alive
+from mos_pipeline.orchestration.metadata import REFUSAL, REUSED, SECONDS
+from mos_pipeline.report.terminal import Terminal, listening
+from mos_pipeline.store.build import Built, Folders
+from mos_pipeline.store.outputs import Outputs
+
+_BROKER = "MOS_PIPELINE_CELERY_BROKER"
+
+
+def uses_celery() -> bool:
+    """Whether steps go to Celery's workers."""
+    return bool(os.environ.get(_BROKER))
+
+
+def executor(folders: Folders | None) -> dg.ExecutorDefinition:
+    """Celery if there is a broker. Else one process, unless the run config says otherwise."""
+    if uses_celery():
+        from dagster_celery import celery_executor
+
+        broker = {"env": _BROKER}
+        return _narrated(celery_executor, folders).configured({"broker": broker, "backend": broker})
+    return _narrated(dg.multi_or_in_process_executor, folders).configured(
+        lambda config: config or {"in_process": {}},  # starting a process a step costs seconds
+        config_schema=dg.Field(dg.Permissive(), default_value={}),
+    )
+
+
+def _narrated(plain: dg.ExecutorDefinition, folders: Folders | None) -> dg.ExecutorDefinition:
+    def create(context: dg.InitExecutorContext) -> dg.Executor:
+        assert plain.executor_creation_fn
+        is_in_process = "in_process" in context.executor_config
+        return _Narrator(plain.executor_creation_fn(context), folders, is_in_process)
+
+    return dg.ExecutorDefinition(
+        plain.name, plain.config_schema.as_field(), plain.get_requirements, create
+    )
+
+
+class _Narrator(dg.Executor):
+    """Passes on another executor's events, which come from every step wherever it runs."""
+
+    def __init__(self, plain: dg.Executor, folders: Folders | None, is_in_process: bool) -> None:
+        self._plain, self._folders, self._is_in_process = plain, folders, is_in_process
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._plain, name)
+
+    @property
+    def retries(self) -> Any:
+        return self._plain.retries
+
+    @property
+    def step_dependency_config(self) -> Any:
+        return self._plain.step_dependency_config
+
+    def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
+        gc.freeze()  # Dagster's half a million objects last as long as the process; scan none
+        if "loggers" not in plan_context.run_config:
+            self._quieten(plan_context)
+        # A copy, since Dagster relays standard output through a file and may lose the last lines.
+        with (
+            alive(plan_context.instance, plan_context.run_id),
+            os.fdopen(os.dup(1), "w", errors="replace") as screen,
+        ):
+            terminal = Terminal(screen)
+            with listening(terminal) if self._is_in_process else nullcontext():
+                for event in self._plain.execute(plan_context, execution_plan):
+                    self._show(event, terminal)
+                    yield event
+            if self._folders and terminal.built:
+                plan_context.log.info(_account(terminal))
+            terminal.conclude(self._folders.out if self._folders else None)
+
+    def _show(self, event: dg.DagsterEvent, terminal: Terminal) -> None:
+        if event.is_step_materialization and self._folders:
+            shown = event.materialization.metadata
+            name = event.materialization.asset_key.to_user_string()
+            if REUSED in shown and (receipt := Outputs(self._folders.out).receipt(name)):
+                reused, seconds = shown[REUSED].value, shown[SECONDS].value
+                terminal.finished(name, Built(receipt, bool(reused), float(str(seconds))))
+        elif event.is_step_failure:
+            failure = event.step_failure_data
+            stated = failure.user_failure_data
+            if stated and REFUSAL in stated.metadata:
+                terminal.finished(str(event.step_key).split(".")[0], Refusal(stated.description))
+            else:
+                terminal.failed(str(event.step_key), failure.error_display_string)
+
+    def _quieten(self, plan_context: Any) -> None:
+        """Dagster has no default for a run's console logger. The run's stored log keeps all."""
+        level = "CRITICAL" if self._is_in_process else "INFO"
+        plan_context.run_config["loggers"] = {"console": {"config": {"log_level": level}}}
+        for handler in plan_context.log.handlers:  # this process's own were made before the run
+            for console in getattr(handler, "_loggers", ()):
+                console.addFilter(_is_untold)
+
+
+def _is_untold(record: logging.LogRecord) -> bool:
+    """Whether a record is a problem that the terminal has not shown in its own words."""
+    data = getattr(getattr(record, "dagster_event", None), "event_specific_data", None)
+    return record.levelno >= logging.WARNING and not getattr(data, "first_step_failure_event", None)
+
+
+def _account(terminal: Terminal) -> str:
+    names = {
+        verb: [name for name, built in terminal.built.items() if built.reused == reused]
+        for verb, reused in (("Built", False), ("Reused", True))
+    }
+    lines = (f"{verb}: {some(steps, 100) or 'nothing'}." for verb, steps in names.items())
+    return "\n".join([*lines, terminal.audit()])

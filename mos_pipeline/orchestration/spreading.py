@@ -1,0 +1,73 @@
+"""A step whose long work is shared among Celery's workers, as a graph-backed asset.
+
+The parts only fill the shared cache. The last op builds the step as usual, and so does whatever a
+part could not, or gives the refusal.
+"""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from mos_pipeline.base.errors import Refusal
+from mos_pipeline.orchestration.assets import Events, appearance, logging_to, step_events
+from mos_pipeline.orchestration.graph import Node
+from mos_pipeline.orchestration.resources import Build
+from mos_pipeline.store.build import Folders
+from mos_pipeline.store.outputs import STATE
+
+PARTS = "parts_io_manager"
+
+
+def parts_io_manager(folders: Folders) -> dg.FilesystemIOManager:
+    """Parts travel through the output folder, which unlike a Dagster home all machines share."""
+    return dg.FilesystemIOManager(base_dir=str(_parts_folder(folders)))
+
+
+def spread_asset(node: Node, nodes: Mapping[str, Node]) -> dg.AssetsDefinition:
+    """Like `step_asset`, with the same key, checks and metadata."""
+    looks = appearance(node)
+    checks = {spec.get_python_identifier(): spec for spec in looks["check_specs"]}
+
+    @dg.op(
+        name=f"{node.name}_divide",
+        ins={name: dg.In(dg.Nothing) for name in node.parents},
+        out=dg.DynamicOut(io_manager_key=PARTS),
+    )
+    def divide(context: dg.OpExecutionContext, build: Build) -> Iterator[dg.DynamicOutput[Any]]:
+        parts = []
+        with suppress(Refusal), logging_to(context):
+            parts = build.run.parts(node.name) if node.name in build.run.steps else []
+        for number, part in enumerate(parts, 1):
+            yield dg.DynamicOutput(part, mapping_key=str(number))
+
+    @dg.op(name=f"{node.name}_part", out=dg.Out(dg.Nothing))
+    def prepare(context: dg.OpExecutionContext, build: Build, part: list[int]) -> None:
+        with suppress(Refusal), logging_to(context):
+            build.run.prepare(node.name, part)
+
+    @dg.op(
+        name=f"{node.name}_publish",
+        ins={"parts": dg.In(dg.Nothing)},
+        out={"result": dg.Out(dg.Nothing)} | {name: dg.Out(is_required=False) for name in checks},
+    )
+    def publish(context: dg.OpExecutionContext, build: Build) -> Events:
+        yield from step_events(context, build, node, nodes)
+        shutil.rmtree(
+            _parts_folder(build.folders) / context.run_id / f"{node.name}.{divide.name}",
+            ignore_errors=True,
+        )
+
+    def compose(**parents: Any) -> Any:
+        outputs = publish(divide(**parents).map(prepare).collect())
+        return dict(zip(["result", *checks], outputs, strict=True)) if checks else outputs
+
+    ins = {name: dg.AssetIn(name, dagster_type=dg.Nothing) for name in node.parents}
+    return dg.graph_asset(ins=ins, **looks)(compose)
+
+
+def _parts_folder(folders: Folders) -> Path:
+    return folders.out / STATE / "parts"

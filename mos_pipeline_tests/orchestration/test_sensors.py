@@ -1,0 +1,120 @@
+"""The sensors, judged by the resolver from which Dagster's UI takes "unsynced"."""
+
+import time
+
+import dagster as dg
+import pytest
+from dagster._core.definitions.data_version import CachingStaleStatusResolver
+from dagster._core.loader import LoadingContextForTest
+
+from mos_pipeline.orchestration import versions
+from mos_pipeline.orchestration.liveness import alive
+from mos_pipeline.store import inputs
+from mos_pipeline_tests.orchestration.conftest import execute
+from mos_pipeline_tests.project import clips
+
+SHARDS = {"lsvq": clips(9), "konvid-1k": clips(9, "k")}
+AFTER_SPLITS = {"source_splits", "training_set", "report"}
+AFTER_LSVQ = {"shard_lsvq", "unified_corpus", "dedup_report", *AFTER_SPLITS}
+
+
+class Deployment:
+    def __init__(self, definitions, instance):
+        self.definitions, self.instance, self.cursor = definitions, instance, None
+
+    def run(self, *steps):
+        assert execute(self.definitions, *steps, instance=self.instance).success
+
+    def tick(self, sensor="watch_inputs"):
+        with dg.build_sensor_context(
+            self.instance, self.cursor, resources=self.definitions.resources
+        ) as context:
+            tick = self.definitions.resolve_sensor_def(sensor).evaluate_tick(context)
+        self.cursor = tick.cursor
+        for event in tick.asset_events:
+            self.instance.report_runless_asset_event(event)
+        return tick.asset_events
+
+    def unsynced(self):
+        graph = self.definitions.resolve_asset_graph()
+        stale = CachingStaleStatusResolver(
+            self.instance, graph, LoadingContextForTest(self.instance)
+        )
+        keys = graph.materializable_asset_keys
+        return {key.path[0] for key in keys if stale.get_status(key).name != "FRESH"}
+
+    def settled(self):
+        self.tick()
+        return self.unsynced()
+
+
+@pytest.fixture
+def deployment(project, load, monkeypatch):
+    monkeypatch.setattr(versions, "REST", 0)
+    monkeypatch.setenv("DAGSTER_HOME", str(project.root))
+    project.shards(SHARDS, splits={"val": 0.1})
+    with dg.DagsterInstance.ephemeral(tempdir=str(project.root)) as instance:
+        yield Deployment(load(), instance)
+
+
+@pytest.mark.slow
+def test_an_edit_unsyncs_what_it_affects_and_one_run_of_those_syncs_all(project, deployment):
+    deployment.run()
+    assert deployment.unsynced() == deployment.settled() == set()
+    project.shards(SHARDS, splits={"val": 0.1})  # saved again, with the same bytes
+    assert deployment.tick() == []
+
+    project.write("lsvq.jsonl", clips(8))
+    assert deployment.settled() == AFTER_LSVQ
+    deployment.run(*AFTER_LSVQ)
+    assert deployment.unsynced() == deployment.settled() == set()
+
+    project.shards(SHARDS | {"lsvq": clips(8)}, splits={"val": 0.2})
+    assert deployment.settled() == AFTER_SPLITS
+
+    project.write("lsvq.jsonl", clips(7))  # the sensor sees this only after the run
+    deployment.run("report")
+    assert deployment.unsynced() == deployment.settled() == set()
+
+
+def test_the_manifests_check_tells_a_mistake_from_a_need_to_reload(project, deployment):
+    def check():
+        [result] = (e for e in deployment.tick() if isinstance(e, dg.AssetCheckEvaluation))
+        return result.passed or f"{result.severity.name} {result.metadata['findings'].value}"
+
+    assert check() is True
+    project.shards(SHARDS, splits={"vall": 0.1})
+    assert check().startswith("ERROR") and "Reload" not in deployment.cursor
+    for changed in ({"splits": {}, "schedule": {"cron": "1 1 * * *"}}, {}):
+        project.shards(SHARDS, **changed)
+        assert check().startswith("WARN - The manifest's entries or schedule have changed")
+        project.shards(SHARDS, splits={"val": 0.1})
+        assert check() is True
+
+
+def test_files_that_are_slow_to_look_at_are_left_alone_and_others_are_not(
+    project, deployment, monkeypatch
+):
+    project.run()
+    looks, find, clock = [], inputs.find_local, [time.time()]
+
+    def slow_for_lsvq(folder, pattern, skip):
+        looks.append(pattern)
+        clock[0] += 5 * (pattern == "lsvq.jsonl")
+        return find(folder, pattern, skip)
+
+    monkeypatch.setattr(inputs, "find_local", slow_for_lsvq)
+    monkeypatch.setattr(versions, "time", type("Clock", (), {"time": lambda: clock[0]}))
+    monkeypatch.setattr(versions, "REST", 30)
+    for _ in range(10):
+        deployment.tick()
+        clock[0] += 20
+    assert (looks.count("lsvq.jsonl"), looks.count("konvid-1k.jsonl")) == (2, 10)
+
+
+def test_a_live_run_and_another_machines_are_left_alone(deployment):
+    instance, job = deployment.instance, deployment.definitions.resolve_job_def("all_assets")
+    runs = [instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED) for _ in "ab"]
+    with alive(instance, runs[0].run_id):
+        deployment.tick("fail_dead_runs")
+    assert [run.status.name for run in instance.get_runs()] == ["STARTED", "STARTED"]
