@@ -71,8 +71,7 @@ class NameIndex:
     def __init__(
         self, names: pa.Array, contents: pa.Array | None = None, corpus: str | None = None
     ) -> None:
-        built_in = SCALE_CONVERSIONS.get(label_of(corpus or ""))
-        self._bare_name = built_in.bare_name if built_in else None
+        self._bare_name = _bare_name(corpus)
         self._known = _Names.of(names, contents, self._bare_name)
 
     @property
@@ -106,6 +105,19 @@ class NameIndex:
 
         found[found >= 0] = known.first[found[found >= 0]]
         return found[asked.which]
+
+
+def might_match(names: pa.Array, others: pa.Array, corpus: str | None = None) -> cells.Mask:
+    """Which of many names are worth indexing for a few others: those whose files start alike."""
+
+    def starts(paths: pa.Array) -> pa.Array:
+        if cells.mask(pc.match_substring_regex(paths, r"[\\/]")).any():
+            paths = pc.replace_substring_regex(paths, r"^.*[\\/]", "")
+        for mark in "._" if _bare_name(corpus) else ".":
+            paths = pc.list_element(pc.split_pattern(paths, mark, max_splits=1), 0)
+        return pc.utf8_lower(pc.utf8_normalize(paths, "NFD"))
+
+    return cells.mask(pc.is_in(starts(names), starts(others.drop_null())))
 
 
 def index_of_files(paths: pa.Array, folder: str, corpus: str | None = None) -> NameIndex:
@@ -163,6 +175,11 @@ class _Names:
             spellings.append(_spelled(stems, is_cut=True))
         clip, _ = _distinct(cells.codes(paths)[0], cells.codes(keys)[0])
         return cls(which, first, clip, pa.table(traits), pa.concat_tables(spellings))
+
+
+def _bare_name(corpus: str | None) -> str | None:
+    built_in = SCALE_CONVERSIONS.get(label_of(corpus or ""))
+    return built_in.bare_name if built_in else None
 
 
 def _paths(names: pa.Array | pa.ChunkedArray) -> pa.Array:

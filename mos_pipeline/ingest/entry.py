@@ -86,6 +86,8 @@ class Entry:
                     rows["input_split"], pa.repeat(split, len(rows))
                 )
             yield rows, block
+        if contents.heads_groups:
+            self.outcome.facts["content"] = "given once for each group of rows, and filled down"
 
     def look_up(self, names: pa.Array, contents: pa.Array) -> dict[str, pa.Array]:
         """What the lists and the clips folder say of each clip. All must be asked for at once."""

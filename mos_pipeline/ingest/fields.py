@@ -108,7 +108,7 @@ class Contents:
     """Follows the `content` column down one sheet, in which it may head each group of rows."""
 
     def __init__(self) -> None:
-        self._heads_groups: bool | None = None
+        self.heads_groups: bool | None = None
         self._last = pa.nulls(1, pa.string())
 
     def fill_down(self, rows: Rows) -> None:
@@ -116,10 +116,11 @@ class Contents:
         if "content" not in rows.fields or not len(rows):
             return
         contents, given = rows["content"], cells.present(rows["content"])
-        if self._heads_groups is None:
-            repeated = cells.mask(pc.equal(contents[1:], contents[:-1])).any()
-            self._heads_groups = not repeated and (given[:-1] & ~given[1:]).sum() > 1
-        if self._heads_groups:
+        if self.heads_groups is None:
+            repeats = cells.mask(pc.equal(contents[1:], contents[:-1])).sum()
+            heads = (given[:-1] & ~given[1:]).sum()
+            self.heads_groups = bool(given[rows.alive.argmax()] and heads > max(1, 2 * repeats))
+        if self.heads_groups:
             filled = pc.fill_null_forward(pa.concat_arrays([self._last, contents]))
             rows.fields["content"], self._last = filled[1:], filled[-1:]
 

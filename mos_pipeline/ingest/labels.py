@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,7 @@ from mos_pipeline.ingest.rows import Rows, Scores
 from mos_pipeline.ingest.schema import BAD_SCALE, MALFORMED, UNKNOWN_CORPUS
 from mos_pipeline.readers import cells
 
+_NAMING = ("src", "content", "reference")
 _NO_SCALE = Scale("", np.nan, np.nan)
 
 
@@ -43,10 +45,7 @@ class Labels:
         self._shared = pa.array([], pa.string())
         self._found: dict[str, pa.Array] = {}
         if entry.lists or entry.videos:
-            seen = [_names(rows) for rows, _ in self._read(all_columns=True)]
-            names, contents = _joined(seen)
-            self._shared = shared_names(names, contents)
-            self._found = entry.look_up(qualified(names, contents, self._shared), contents)
+            self._look_up()
 
     def __iter__(self) -> Iterator[tuple[Rows, Scores]]:
         self._evidence: dict[str, dict[str, Evidence]] = defaultdict(lambda: defaultdict(Evidence))
@@ -92,16 +91,23 @@ class Labels:
                 f"score is {'5 or less' if is_small else 'above 5'}"
             )
 
-    def _read(self, *, all_columns: bool = False) -> Iterator[tuple[Rows, Binding]]:
+    def _look_up(self) -> None:
+        self._rebound = True
+        while self._rebound:
+            self._rebound = False
+            names, contents = _joined([_names(rows) for rows, _ in self._read(names_only=True)])
+        self._shared = shared_names(names, contents)
+        self._found = self.entry.look_up(qualified(names, contents, self._shared), contents)
+
+    def _read(self, *, names_only: bool = False) -> Iterator[tuple[Rows, Binding]]:
         entry, rows_in = self.entry, 0
         for file in entry.files:
             known = entry.bindings.get(file.name)
             table = known.table if known and not known.table.is_grid else self._binder.open(file)
-            if all_columns:
-                table.find_late_columns()
-            width = len(table.columns)
-            binding = entry.bind(table, self._binder.bind)
-            for rows, block in entry.blocks(binding):
+            binding, width = entry.bind(table, self._binder.bind), len(table.columns)
+            naming = {name: at for name, at in binding.fields.items() if name in _NAMING}
+            read = replace(binding, fields=naming, kept={}) if names_only else binding
+            for rows, block in entry.blocks(read):
                 rows.ordinals += rows_in
                 rows_in += len(block.lines) + len(block.unreadable)
                 yield rows, binding

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal, some
+from mos_pipeline.base.statistics import Codes
 from mos_pipeline.catalog.headers import LIST_FIELDS, SPLIT_FIELDS, SPLIT_NAMES
-from mos_pipeline.catalog.names import AMBIGUOUS, NO_MATCH, NameIndex
+from mos_pipeline.catalog.names import AMBIGUOUS, NO_MATCH, NameIndex, might_match
 from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.columns import values
 from mos_pipeline.ingest.columns.binder import Binder
@@ -40,9 +41,10 @@ class NameList:
 
     def look_up(self, names: pa.Array, contents: pa.Array) -> pa.Array:
         """The split that the list gives each of an entry's clips; null for those not on it."""
-        index = NameIndex(names, contents, self._name)
+        rows = self.rows
+        near = might_match(names, pa.concat_arrays(_spellings(rows)), self._name)
+        index = NameIndex(names.filter(near), contents.filter(near), self._name)
         found = np.concatenate([_find(index, part) for part in self._parts])
-        self.rows = rows = Rows.joined(self._parts)
         if len(unclear := np.flatnonzero(found == AMBIGUOUS)):
             raise Refusal(
                 f"{self._name}: {rows.place(unclear[0])}: it is not clear which clip "
@@ -54,7 +56,9 @@ class NameList:
             raise Refusal(f"{self._name}: {self.warnings()[0]} Spell them as the labels do.")
         said = pa.nulls(len(names), pa.string())
         for split in ("train", "val", "test"):
-            listed = names.take(found[rows.alive & cells.mask(pc.equal(rows["split"], split))])
+            listed = names.filter(near).take(
+                found[rows.alive & cells.mask(pc.equal(rows["split"], split))]
+            )
             said = pc.if_else(pc.is_in(names, listed), split, said)
         return said
 
@@ -138,12 +142,16 @@ def _named_by_line(file: str, lines: dict[int, str]) -> Rows:
     return Rows(pa.repeat(file, len(lines)), numbers, {"src": first, "line": whole})
 
 
-def _find(index: NameIndex, rows: Rows) -> np.ndarray:
-    """Each row's clip: by its whole line, else by its first cell, else by a leading file name."""
-    found = index.find(pc.coalesce(rows["line"], rows["src"]), rows["content"])
+def _spellings(rows: Rows) -> list[pa.Array]:
+    """What may be a row's name: its whole line, else its first cell, else a leading file name."""
     first_word = pc.replace_substring_regex(rows["line"], r"^(\S+\.\w+)\s.*", r"\1")
-    for names in (rows["src"], first_word):
-        retry = (found == NO_MATCH) & cells.mask(pc.not_equal(names, rows["line"]))
-        if retry.any():
+    return [pc.coalesce(rows["line"], rows["src"]), rows["src"], first_word]
+
+
+def _find(index: NameIndex, rows: Rows) -> Codes:
+    whole, *parts = _spellings(rows)
+    found = index.find(whole, rows["content"])
+    for names in parts:
+        if (retry := (found == NO_MATCH) & cells.mask(pc.not_equal(names, whole))).any():
             found[retry] = index.find(names.filter(retry))
     return found

@@ -83,6 +83,8 @@ def _describe_rows(entry: Entry, totals: Totals) -> None:
         _count(entry, totals, key, [UNMATCHED], int(listed.rows.alive.sum()))
         outcome.warnings += listed.warnings()
     outcome.rows, outcome.extra_columns = totals.rows, totals.kinds
+    if "reference" in map(str.lower, entry.settings.keep):  # otherwise it is the shard's alone
+        outcome.extra_columns["reference"] = "string"
     outcome.counters = {
         "rows_in": totals.rows_in,
         **{reason: totals.ledger.counts[reason] for reason in DROPS},

@@ -3,7 +3,14 @@ import random
 import pyarrow as pa
 import pytest
 
-from mos_pipeline.catalog.names import AMBIGUOUS, NO_MATCH, NameIndex, qualified, shared_names
+from mos_pipeline.catalog.names import (
+    AMBIGUOUS,
+    NO_MATCH,
+    NameIndex,
+    might_match,
+    qualified,
+    shared_names,
+)
 
 
 def columns(names):
@@ -39,11 +46,19 @@ def find(known, asked, corpus=None):
 def test_two_spellings_of_a_clip_match_in_either_direction(one, other):
     assert find([one, "b"], [other]) == [one]
     assert find([other, "b"], [one]) == [other]
+    assert might_match(columns([one, "b"])[0], columns([other])[0]).tolist() == [True, False]
 
 
 @pytest.mark.parametrize(
     ("one", "other"),
-    [("one/a", "two/a"), ("park:a", "sea:a"), ("007", "7"), ("ba", "a"), ("a.1", "a.2")],
+    [
+        ("one/a", "two/a"),
+        ("park:a", "sea:a"),
+        ("007", "7"),
+        ("ba", "a"),
+        ("a.1", "a.2"),
+        ("1_12:a", "11_2:a"),
+    ],
 )
 def test_namesakes_never_match(one, other):
     assert find([one], [other]) == find([other], [one]) == [None]

@@ -1,4 +1,6 @@
 import random
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
@@ -48,6 +50,12 @@ def test_a_rarer_header_yields_to_a_usual_one(lab):
 def test_an_interval_gives_the_spread_only_with_a_count_and_no_spread(lab):
     lab.entry("clip,mos,ci,n,sd\na,3,0.392,25,\nb,3,0.392,25,0.5\nc,3,0.392,,").read()
     assert lab.by_name("mos_std_dev") == {"a": pytest.approx(1), "b": 0.5, "c": None}
+
+
+def test_a_column_that_is_a_field_can_be_kept_too(project):
+    text = "clip,mos,ci,reference\na,3,0.25,park.yuv"
+    [row] = project.corpus("a.csv", text, keep=["ci", "reference"]).run().rows
+    assert (row["ci"], row["reference"]) == (0.25, "park.yuv")
 
 
 def test_a_row_number_is_no_count_of_ratings(lab):
@@ -132,6 +140,7 @@ def test_notes_about_raters_and_trials_do_not_split_a_clip(lab):
     [
         named_panel("Gesamt", 2.67, 4.67, 2.33),
         named_panel("Summe", 8, 14, 7),
+        named_panel("score", 2.67, 4.67, 2.33),
         named_panel("QP", 1, 2, 3),
         named_panel("whatever", 0.2, 3.1, 1.5),
         named_panel("Note 2", 3, 5, 2).replace("anna,bob,carl,Note 2", "s1,s2,s3,overall"),
@@ -255,3 +264,15 @@ def test_stored_numbers_give_what_their_text_gives(lab):
     lab.entry(table.astype({"mos": "float32", "sd": float}), file="a.parquet").read()
     values = [lab.by_name(name)["7"] for name in ("mos_native", "n_ratings", "framerate")]
     assert (values, lab.warnings) == ([3.1, 24, 29.97], "")
+
+
+def test_plain_labels_load_neither_scipy_nor_ffmpeg(lab):
+    lab.entry("clip,content,mos\na,park,3", exclude=lab.write("x.txt", "b"))
+    script = f"""
+import sys, pathlib
+from mos_pipeline.ingest.shard import Corpus, Inputs, ShardFiles, build_shard
+data = pathlib.Path(sys.argv[1])
+build_shard("lab", Corpus(**{lab.settings}), Inputs(data), ShardFiles(data / "r", data / "d"))
+assert not {{"scipy", "av"}} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script, lab.project.data], check=True)

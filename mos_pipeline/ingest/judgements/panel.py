@@ -22,7 +22,7 @@ class Panel:
         self._votes = np.array([each[:_ROWS_COMPARED] for each in columns.values()], ndmin=2)
         self._tolerance = max(0.051, abs(0.501 / scale.slope))  # of a rounded summary
         self._is_outside = 2 * scale.excludes(self._votes).sum(1) > (~np.isnan(self._votes)).sum(1)
-        self._has_fractions = (self._votes % 1 > 0).any(1)
+        self._has_fractions = (self._votes % 1 > 0).sum(1) > 0
 
     def is_outside(self, at: int) -> bool:
         """Whether this column, unlike most, lies mostly outside the scale."""

@@ -102,5 +102,9 @@ def _is_long(entry: Entry, binding: Binding) -> bool:
     if not others and (has_many or entry.settings.method in (None, "mean")):
         return True
     if normalised(str(vote[0])) != "mos":
-        raise not_wide(entry, table.name, f"It has {some(table.columns, 30)}")
+        summary = advice.ignore_line(entry.settings, vote)
+        evidence = (
+            f"It has {some(table.columns, 30)}. If {vote[0]!r} sums up the rest, write {summary}"
+        )
+        raise not_wide(entry, table.name, evidence)
     return False
