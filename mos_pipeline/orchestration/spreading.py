@@ -56,10 +56,10 @@ def spread_asset(node: Node, nodes: Mapping[str, Node]) -> dg.AssetsDefinition:
     )
     def publish(context: dg.OpExecutionContext, build: Build) -> Events:
         yield from step_events(context, build, node, nodes)
-        shutil.rmtree(
-            _parts_folder(build.folders) / context.run_id / f"{node.name}.{divide.name}",
-            ignore_errors=True,
-        )
+        for divided in _parts_folder(build.folders).glob(f"{context.run_id}/{node.name}.*"):
+            shutil.rmtree(divided)
+            with suppress(OSError):  # another step's parts are still there
+                divided.parent.rmdir()
 
     def compose(**parents: Any) -> Any:
         outputs = publish(divide(**parents).map(prepare).collect())
