@@ -12,6 +12,7 @@ from mos_pipeline.base.errors import Refusal, Trouble
 from mos_pipeline.base.text import markdown_text
 from mos_pipeline.orchestration.graph import MANIFEST, Node
 from mos_pipeline.orchestration.metadata import REFUSAL, findings, metadata_of
+from mos_pipeline.orchestration.observing import MANIFEST_CHECK
 from mos_pipeline.orchestration.provenance import (
     is_recorded,
     materialization,
@@ -91,8 +92,11 @@ def step_events(context: Context, build: Build, node: Node, nodes: Mapping[str, 
 def refusing_asset(refusal: str) -> dg.AssetsDefinition:
     """Stands in for all assets while the manifest cannot be read, so that runs fail with why."""
 
-    @dg.asset(name=MANIFEST, description=f"{markdown_text(refusal)} Then reload the definitions.")
-    def manifest(context: dg.AssetExecutionContext) -> None:
+    about = f"{markdown_text(refusal)} Then reload the definitions."
+
+    @dg.asset(name=MANIFEST, description=about, check_specs=[MANIFEST_CHECK])
+    def manifest(context: dg.AssetExecutionContext) -> Events:
+        yield findings(MANIFEST_CHECK.name, [refusal], dg.AssetCheckSeverity.ERROR)
         raise _failure(context, refusal)
 
     return manifest

@@ -1,6 +1,7 @@
 """Dagster's executors, wrapped so that the terminal shows what `mos-pipeline run` would."""
 
 import gc
+import io
 import logging
 import os
 from collections.abc import Iterator
@@ -72,7 +73,7 @@ class _Narrator(dg.Executor):
         # A copy, since Dagster relays standard output through a file and may lose the last lines.
         with (
             alive(plan_context.instance, plan_context.run_id),
-            os.fdopen(os.dup(1), "w", errors="replace") as screen,
+            io.TextIOWrapper(io.FileIO(os.dup(1), "w"), errors="replace") as screen,
         ):
             terminal = Terminal(screen)
             with listening(terminal) if self._is_in_process else nullcontext():
@@ -108,9 +109,12 @@ class _Narrator(dg.Executor):
 
 
 def _is_untold(record: logging.LogRecord) -> bool:
-    """Whether a record is a problem that the terminal has not shown in its own words."""
+    """Whether a record is a problem other than a step's failure or Ctrl-C."""
     data = getattr(getattr(record, "dagster_event", None), "event_specific_data", None)
-    return record.levelno >= logging.WARNING and not getattr(data, "first_step_failure_event", None)
+    error = getattr(data, "error", None)
+    is_stopped = error and error.cls_name == dg.DagsterExecutionInterruptedError.__name__
+    is_told = is_stopped or getattr(data, "first_step_failure_event", None)
+    return record.levelno >= logging.WARNING and not is_told
 
 
 def _account(terminal: Terminal) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from contextlib import suppress
 
 import dagster as dg
 from dagster._core.definitions.definitions_load_context import StateBackedDefinitionsLoader
@@ -48,30 +49,27 @@ class _Loader(StateBackedDefinitionsLoader[str]):
 
     def defs_from_state(self, state: str) -> dg.Definitions:
         graph = Graph.model_validate_json(state)
-        always = dg.Definitions(
+        folders = None
+        with suppress(Refusal):  # the graph has it
+            folders = Folders.from_environment()
+        return dg.Definitions(
+            # Raising would bury a refusal in a traceback, and silently stop a daemon's schedule.
+            assets=[refusing_asset(graph.refusal)] if graph.refusal else _assets(graph),
             jobs=[dg.define_asset_job(JOB, description="Bring every asset up to date.")],
             schedules=[_nightly(graph.schedule)],
-            sensors=[fail_dead_runs],
+            sensors=[fail_dead_runs, watching_sensor(graph)] if folders else [],
+            resources=folders
+            and {"build": Build(folders=folders), PARTS: parts_io_manager(folders)},
+            executor=executor(folders),
         )
-        if graph.refusal:
-            # Raising would bury the message in a traceback, and silently stop a daemon's schedule.
-            rest = dg.Definitions([refusing_asset(graph.refusal)], executor=executor(None))
-        else:
-            rest = _pipeline(graph, Folders.from_environment())
-        return dg.Definitions.merge(always, rest)
 
 
-def _pipeline(graph: Graph, folders: Folders) -> dg.Definitions:
+def _assets(graph: Graph) -> list[dg.AssetsDefinition]:
     steps = (
         (spread_asset if node.spreads and uses_celery() else step_asset)(node, graph.nodes)
         for node in graph.nodes.values()
     )
-    return dg.Definitions(
-        assets=[observed_assets(graph), *steps],
-        sensors=[watching_sensor(graph)],
-        resources={"build": Build(folders=folders), PARTS: parts_io_manager(folders)},
-        executor=executor(folders),
-    )
+    return [observed_assets(graph), *steps]
 
 
 def _nightly(settings: Schedule) -> dg.ScheduleDefinition:

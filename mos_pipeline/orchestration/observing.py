@@ -16,7 +16,12 @@ from mos_pipeline.steps.running import Run
 from mos_pipeline.store.build import Folders
 from mos_pipeline.store.seals import fingerprint
 
-_CHECK = "manifest_is_loaded"
+MANIFEST_CHECK = dg.AssetCheckSpec(
+    "manifest_is_loaded",
+    asset=MANIFEST,
+    description=f"{MANIFEST_NAME} can be read, and Dagster has loaded its entries and schedule.",
+)
+_CHECK = MANIFEST_CHECK.name
 _RELOAD = "The manifest's entries or schedule have changed. Reload the definitions."
 
 
@@ -26,11 +31,10 @@ def observed_assets(graph: Graph) -> dg.AssetsDefinition:
     for node in graph.nodes.values():
         about = f"The files and settings that {node.name} is made from, however indirectly."
         specs.setdefault(node.observed[0], _spec(node.observed[0], node.group, about, "file"))
-    about = f"{MANIFEST_NAME} can be read, and these definitions have its entries and schedule."
 
     @dg.multi_observable_source_asset(  # type: ignore[untyped-decorator]
         specs=list(specs.values()),
-        check_specs=[dg.AssetCheckSpec(_CHECK, asset=MANIFEST, description=about)],
+        check_specs=[MANIFEST_CHECK],
         can_subset=True,
     )
     def observe(

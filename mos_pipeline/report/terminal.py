@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -87,6 +87,6 @@ class Terminal(logging.Handler):
         self._bars = None
 
     def _say(self, text: str) -> None:
-        with self.lock or nullcontext():
+        with self.lock or nullcontext(), suppress(OSError):  # a run may outlive its reader
             self.flush()
             print(text, file=self._screen, flush=True)

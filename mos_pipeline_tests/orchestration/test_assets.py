@@ -144,6 +144,7 @@ def test_a_broken_manifest_keeps_the_schedule_and_fails_its_runs(project, load):
     [failure] = execute(definitions).get_step_failure_events()
     assert "not a cron expression" in failure.step_failure_data.error.message
     assert definitions.resolve_schedule_def("nightly").job_name == "all_assets"
+    assert definitions.resolve_sensor_def("watch_inputs")  # which fails the manifest's check
 
 
 def test_the_schedule_skips_a_night_while_a_run_is_unfinished(project, load):
