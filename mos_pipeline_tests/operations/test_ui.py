@@ -118,7 +118,7 @@ def test_the_ui_tells_the_truth_through_edits_mistakes_and_reloads(project, home
         wait_for(lambda: ui.unsynced() == affected)
         run = ui.materialize_unsynced()
         assert (run.is_success, "k5" in project.scores, ui.unsynced()) == (True, True, set())
-        ui.open(f"/runs/{run.run_id}?logs=query:Reused:")
+        ui.open(f"/runs/{run.run_id}?logs=Reused")
         ui.sees("Built: shard_konvid_1k, unified_corpus, dedup_report, report.")
 
         project.shards(SHARDS, schedul={})
