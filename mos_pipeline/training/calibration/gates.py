@@ -12,6 +12,9 @@ from mos_pipeline.training.calibration.estimates import by_shared_clips, by_vmaf
 from mos_pipeline.training.calibration.lines import Lines, fit_lines
 from mos_pipeline.training.calibration.rows import MIN_CLIPS, RatedRows
 
+# A false shift through VMAF can be several points, so it must be rarer.
+_SHARED_RISK, _VMAF_RISK = 0.05, 0.02
+
 
 @dataclass(frozen=True)
 class Change:
@@ -106,10 +109,10 @@ def adopt_lines(rows: RatedRows) -> tuple[Lines, list[Trial]]:
     for index in np.flatnonzero(np.bincount(group) > 1):
         members = group == index
         start, units = Lines.identity(members.sum()), np.arange(members.sum())
-        fitted, findings = fit_lines(rows.of(members), start, units, by_shared_clips)
+        fitted, findings = fit_lines(rows.of(members), start, units, by_shared_clips, _SHARED_RISK)
         lines = judge(lines.replaced(members, fitted), findings, members)
     if groups > 1:
-        lines = judge(*fit_lines(rows, lines, group, by_vmaf))
+        lines = judge(*fit_lines(rows, lines, group, by_vmaf, _VMAF_RISK))
     return lines, trials
 
 

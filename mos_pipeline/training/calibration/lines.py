@@ -18,7 +18,6 @@ _Pool = list[int]  # units that share one line
 
 # The smallest differences worth a line, in the order in which they are fitted.
 _LEAST: dict[Parameter, float] = {"gain": 0.05, "level": 1.0}
-_RISK = 0.05  # that noise alone passes for a difference in one view, shared among the units
 
 
 @dataclass(frozen=True)
@@ -53,10 +52,11 @@ class Lines:
 
 
 def fit_lines(
-    rows: RatedRows, start: Lines, units: Codes, estimate: Estimator
+    rows: RatedRows, start: Lines, units: Codes, estimate: Estimator, risk: float
 ) -> tuple[Lines, list[str]]:
     """Follow `start` by the established gains, and then levels, of the corpora's `units`.
 
+    `risk` is the chance that noise passes for a difference in one view, shared among the units.
     Also returns the widest established difference of each kind, in words.
     """
     lines, unit, findings = start, units[rows.corpus], []
@@ -64,7 +64,7 @@ def fit_lines(
     seen[unit, rows.fold] = True
     for parameter in _LEAST:
         scores = lines.apply(rows)
-        evidence = _Evidence(parameter, estimate(rows, scores, unit, parameter), sizes, seen)
+        evidence = _Evidence(parameter, estimate(rows, scores, unit, parameter), sizes, seen, risk)
         if len(pools := evidence.pools()) == 1:
             continue
         pool = np.argmax([np.isin(units, members) for members in pools], axis=0)  # of each corpus
@@ -87,6 +87,7 @@ class _Evidence:
     values: Floats
     sizes: Floats
     seen: Mask
+    risk: float
 
     def pools(self) -> list[_Pool]:
         """The units from low to high, with the two closest pools in doubt merged until none is.
@@ -120,11 +121,11 @@ class _Evidence:
         """The difference as the view that sees least has it, with `{low}` and `{high}` to fill."""
         leads, margins = self._lead(low, high)
         ends = leads.min() + margins[leads.argmin()] * np.array([0, -1, 1])
-        if self.parameter == "level":
-            words = "{{high}} lies {:.1f} points above {{low}} (95% interval {:.1f} to {:.1f})"
-            return words.format(*ends)
-        words = "{{high}} spreads {:.0%} wider than {{low}} (95% interval {:.0%} to {:.0%})"
-        return words.format(*np.expm1(ends))
+        is_level = self.parameter == "level"
+        size, least, most = (f"{end:.1f}" if is_level else f"{np.expm1(end):.0%}" for end in ends)
+        words = f"lies {size} points above" if is_level else f"spreads {size} wider than"
+        interval = f"{1 - self.risk:.0%} interval {least} to {most}"
+        return f"{{high}} {words} {{low}} ({interval})"
 
     def _is_in_doubt(self, low: _Pool, high: _Pool) -> bool:
         leads, margins = self._lead(low, high)
@@ -136,7 +137,7 @@ class _Evidence:
         leads, used = self._value(high) - self._value(low), folds[0] | folds[1]
         errors = np.sqrt((used.sum() - 1) * leads[:, :-1][:, used].var(axis=1))
         freedom = min(each.sum() for each in folds) - 1
-        return leads[:, -1], stdtrit(freedom, 1 - _RISK / (len(self.sizes) - 1) / 2) * errors
+        return leads[:, -1], stdtrit(freedom, 1 - self.risk / (len(self.sizes) - 1) / 2) * errors
 
     def _value(self, pool: _Pool) -> Floats:
         return np.average(self.values[..., pool], axis=-1, weights=self.sizes[pool])
