@@ -14,6 +14,7 @@ import yaml
 
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.steps import materialize
+from mos_pipeline.steps.running import Run
 from mos_pipeline.store.build import Folders
 
 ROOT = Path(__file__).parents[1]
@@ -75,6 +76,13 @@ class Project:
 
     def run(self, force=False):
         self.built = materialize(Folders(self.data, self.out), force=force)
+        return self
+
+    def build(self, step):
+        """Build one step and what it needs, which spares a test the report."""
+        run = Run(Folders(self.data, self.out))
+        run.build(step)
+        self.built = run.built
         return self
 
     def refusal(self):

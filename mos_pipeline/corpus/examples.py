@@ -79,6 +79,13 @@ class Clips:
         """Whether test clips are set aside."""
         return not self.column("split").null_count
 
+    @cached_property
+    def is_test(self) -> NDArray[np.bool_]:
+        """The clips that no fit may use: without splits, those of sources stated to be test."""
+        if self.has_splits or "official_test" not in self.columns:
+            return self.in_split("test")
+        return np.isin(self.sources, self.sources[cells.mask(self.column("official_test"))])
+
     def in_split(self, split: str | None) -> NDArray[np.bool_]:
         """Which clips are in this split; with None, all."""
         return (

@@ -41,7 +41,7 @@ def match_clips(names: pa.Array, contents: pa.Array, clips: Clips) -> Matches:
     rivals = pairs.groupby("named")[["content", "sha256"]].transform("nunique").max(axis=1) > 1
     pairs = pairs[~rivals].drop_duplicates(["named", "rated"])
 
-    is_test = clips.in_split("test")
+    is_test = clips.is_test
     may_be_test = cells.mask(pc.is_in(keys, rated_keys.filter(is_test).drop_null())).copy()
     may_be_test[named[is_test[rated]]] = True
     may_be_test[unsure] |= is_test.any()

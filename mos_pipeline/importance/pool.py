@@ -93,7 +93,7 @@ def table_pool(
 
 def _wanted(study: Study, clips: Clips, for_fitting: bool) -> NDArray[np.bool_]:
     if for_fitting and study.split in (None, "test"):
-        return ~clips.in_split("test")
+        return ~clips.is_test
     return clips.in_split(study.split)
 
 

@@ -243,8 +243,11 @@ class Manifest(Section):
     @property
     def has_training_set(self) -> bool:
         """Whether anything needs each clip's source."""
-        on_features = any(study.table is None for study in self.studies.values())
-        return bool(self.splits or self.calibration or self.evaluations or on_features)
+        on_clips = any(
+            study.table is None or (study.subsets and study.target == "mos")
+            for study in self.studies.values()
+        )
+        return bool(self.splits or self.calibration or self.evaluations or on_clips)
 
     @model_validator(mode="after")
     def _entries_fit_together(self) -> Self:

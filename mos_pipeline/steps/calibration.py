@@ -1,18 +1,18 @@
 """`calibration`: a verdict and a line for each corpus."""
 
-from mos_pipeline.steps.names import ASSIGNMENTS, SPLITS
+from mos_pipeline.steps.names import ASSIGNMENTS
 from mos_pipeline.steps.shards import upstream_shards
 from mos_pipeline.store.formats import describe_frame, write_csv
 from mos_pipeline.store.step import Work
 from mos_pipeline.training.calibration.outcome import CalibrationOutcome
-from mos_pipeline.training.calibration.rows import rated_rows
+from mos_pipeline.training.calibration.rows import corpus_labels, rated_rows
 from mos_pipeline.training.calibration.verdicts import calibrate
 
 
 def compute(work: Work) -> CalibrationOutcome:
-    """Fit and judge the lines on the rows outside the test split."""
-    rows = rated_rows(upstream_shards(work), work.published(ASSIGNMENTS), work.scratch)
-    labels = [corpus["corpus"] for corpus in work.upstream[SPLITS].outcome.tables["corpora"]]
-    table, outcome = calibrate(rows, labels)
+    """Fit and judge the lines on the rows of sources that are not test."""
+    shards = upstream_shards(work)
+    rows = rated_rows(shards, work.published(ASSIGNMENTS), work.scratch)
+    table, outcome = calibrate(rows, corpus_labels(shards, work.scratch))
     write_csv(work.stage("calibration.csv"), table)
     return describe_frame(table, outcome)

@@ -17,20 +17,24 @@ def sourced(project, **entries):
         }
         for name, rows in entries.items()
     }
-    project.manifest(corpora=corpora, splits={}).run()
+    project.manifest(corpora=corpora, splits={}).build("training_set")
     return pd.DataFrame(project.table("training_set")).set_index(["corpus", "src"])["source_id"]
 
 
 @pytest.mark.parametrize("case", ["content-with-extension", "same-names-in-two-entries"])
 def test_two_entries_of_the_same_forty_scenes_share_their_splits(tmp_path, case):
-    rows = pd.DataFrame(Project(tmp_path, CASES / case).run().table("training_set"))
+    rows = pd.DataFrame(Project(tmp_path, CASES / case).build("training_set").table("training_set"))
     scenes = rows.groupby(rows["src"].str.split("_").str[0])
     assert rows["source_id"].nunique() == len(scenes) == 40
     assert scenes["split"].nunique().max() == 1
 
 
 def test_a_dropped_test_row_makes_its_source_test(tmp_path):
-    rows = Project(tmp_path, CASES / "official-row-dropped").run().table("training_set")
+    rows = (
+        Project(tmp_path, CASES / "official-row-dropped")
+        .build("training_set")
+        .table("training_set")
+    )
     assert [row["src"] for row in rows if row["split"] == "test"] == [
         "park_b",
         "c0",
@@ -47,7 +51,9 @@ def test_a_dropped_test_row_is_known_by_its_name_and_hash_too(project):
         {"src": "kept", "mos": 3},
     ]
     others = [{"src": "park", "mos": 3}, {"src": "twin", "mos": 3, "src_sha256": sha(1)}]
-    project.shards({"live-vqc": others, "youtube-ugc": dropped}, splits={"val": 0, "test": 0}).run()
+    project.shards(
+        {"live-vqc": others, "youtube-ugc": dropped}, splits={"val": 0, "test": 0}
+    ).build("training_set")
     assert [row["split"] for row in project.table("training_set")] == ["test", "test", "train"]
 
 
@@ -72,6 +78,7 @@ def test_names_that_the_matcher_takes_for_one_clip_are_one_source(project):
         ({"src": "4711.mp4"}, {"content": "4711"}),
     ],
 )
+@pytest.mark.slow
 def test_an_original_is_known_under_each_of_its_spellings(project, one, other):
     rows = [{"src": "x", **one}, {"src": "y", **other}, {"src": "z", "content": "sea"}]
     first, second, third = sourced(project, a=rows)
@@ -94,6 +101,7 @@ def numbered(per_content, content):
         pytest.param({"a": numbered(7, "{:03}.yuv")}, 12, id="references counted as the clips are"),
     ],
 )
+@pytest.mark.slow
 def test_generic_names_chain_nothing(project, entries, sources):
     assert sourced(project, **entries).nunique() == sources
 

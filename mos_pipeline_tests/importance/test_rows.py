@@ -54,6 +54,15 @@ def test_a_study_of_someone_elses_model_says_which_rows_it_used(project, setting
 
 
 @pytest.mark.slow
+def test_stated_test_clips_take_no_part_in_subsets_even_without_splits(project):
+    onnx.save(linear([30, 10]), project.data / "theirs.onnx")
+    table = project.write("frames.csv", lab()[["src", *FEATURES]].rename(columns={"src": "clip"}))
+    study = {"model": "theirs.onnx", "features": FEATURES, "table": table, "target": "mos"}
+    labs(project, splits=None, studies={"s": study | {"subsets": {"one": ["adm2"]}}}).run()
+    assert project.outcome("subsets_s").counters["rows_used"] == 36
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["mos", "teacher"])
 def test_the_test_clips_of_a_table_take_no_part_in_its_subsets(project, target):
     def refits(labels):

@@ -27,7 +27,7 @@ def calibrated(project, tables, **sections):
         name: {"path": project.write(f"{name}.csv", table), "scale": PERCENT}
         for name, table in tables.items()
     }
-    project.manifest(corpora=corpora, calibration={"via": "vmaf"}, **sections).run()
+    project.manifest(corpora=corpora, calibration={"via": "vmaf"}, **sections).build("training_set")
     return project.csv("calibration").set_index("corpus"), pd.DataFrame(
         project.table("training_set")
     )
@@ -44,6 +44,7 @@ def test_a_planted_offset_and_gain_are_recovered_and_the_rest_left_alone(project
     assert list(rows["mos"]) == project.column("mos")
 
 
+@pytest.mark.slow
 def test_noisy_corpora_that_agree_are_not_shrunk(project):
     tables = {"a": corpus("a", 1, noise=7), "b": corpus("b", 2, span=(40, 95), noise=7)}
     verdicts, rows = calibrated(project, tables)
@@ -53,13 +54,14 @@ def test_noisy_corpora_that_agree_are_not_shrunk(project):
 
 
 @pytest.mark.parametrize("by_hash", [False, True])
+@pytest.mark.slow
 def test_corpora_that_share_clips_are_judged_by_their_disagreement(project, by_hash):
     lab = corpus("a", 1)
     crowd = lab.assign(mos=lab["mos"] + 10 + np.random.default_rng(2).normal(0, 2, 400))
     if by_hash:
         lab["src_sha256"] = crowd["src_sha256"] = lab["src"].map(sha)
         crowd["src"] += "_again"
-        crowd["sd"], lab["sd"] = np.resize([1, 3], 400), 2
+        crowd["sd"], lab["sd"] = np.resize([10, 30], 400), 20
     verdicts, _ = calibrated(project, {"lab": lab, "crowd": crowd})
     assert list(verdicts["judged_by"]) == ["disagreement on shared clips"] * 2
     assert verdicts["adopted"].all()
@@ -68,6 +70,7 @@ def test_corpora_that_share_clips_are_judged_by_their_disagreement(project, by_h
     assert project.outcome("calibration").verdict.startswith("Use mos_calibrated.")
 
 
+@pytest.mark.slow
 def test_a_numbered_name_in_two_corpora_is_no_shared_clip(project):
     names = {"src": [f"{n:03}.mp4" for n in range(400)]}
     tables = {"a": corpus("a", 1).assign(**names), "b": corpus("b", 2, offset=10).assign(**names)}
@@ -79,12 +82,13 @@ def test_a_numbered_name_in_two_corpora_is_no_shared_clip(project):
 def test_stated_test_rows_take_no_part_even_without_splits(project):
     case = ROOT / "mos_pipeline_tests" / "cases" / "calibration-sees-test"
     shutil.copytree(case, project.data, dirs_exist_ok=True)
-    before = project.run().published()["calibration.csv"]
+    before = project.build("training_set").published()["calibration.csv"]
     shutil.copy(case / "c_test_scores_changed.csv", project.data / "c.csv")
-    assert project.run().published()["calibration.csv"] == before
+    assert project.build("training_set").published()["calibration.csv"] == before
     assert list(project.csv("calibration")["adopted"]) == [False, False, True]
 
 
+@pytest.mark.slow
 def test_logs_of_different_vmaf_models_are_refused(project):
     corpora = {}
     for name, model in (("a", "vmaf_v0.6.1"), ("b", "vmaf_4k_v0.6.1")):
@@ -99,6 +103,7 @@ def test_logs_of_different_vmaf_models_are_refused(project):
     assert "a has vmaf_v0.6.1, b has vmaf_4k_v0.6.1" in refusal
 
 
+@pytest.mark.slow
 def test_vmaf_from_different_models_is_not_calibrated(project):
     lab = corpus("a", 1)
     verdicts, _ = calibrated(
@@ -108,6 +113,7 @@ def test_vmaf_from_different_models_is_not_calibrated(project):
     assert "models differ" in project.warnings
 
 
+@pytest.mark.slow
 def test_test_rows_take_no_part(project):
     tables = {"a": corpus("a", 1), "b": corpus("b", 2, offset=10)}
     before, rows = calibrated(project, tables, splits={"test": 0.3})
@@ -118,6 +124,7 @@ def test_test_rows_take_no_part(project):
 
 
 @pytest.mark.parametrize("other", [{"vmaf": None}, {"vmaf": 50}, {"mos": 50}, {"content": "one"}])
+@pytest.mark.slow
 def test_a_corpus_that_cannot_be_judged_is_unchanged(project, other):
     _, rows = calibrated(
         project, {"a": corpus("a", 1), "b": corpus("b", 2, offset=9).assign(**other)}
@@ -126,12 +133,14 @@ def test_a_corpus_that_cannot_be_judged_is_unchanged(project, other):
     assert "fewer than two corpora" in project.warnings
 
 
+@pytest.mark.slow
 def test_a_corpus_that_barely_follows_vmaf_does_not_crush_a_good_one(project):
     _, rows = calibrated(project, {"a": corpus("a", 1), "b": corpus("b", 2, 0.2, 40, noise=50)})
     assert rows["mos_calibrated"].equals(rows["mos"])
     assert "too weakly" in project.warnings
 
 
+@pytest.mark.slow
 def test_corpora_that_agree_on_a_kinked_curve_over_different_ranges_are_left_alone(project):
     spans = {"all": (10, 100), "high": (65, 100), "low": (10, 60)}
     tables = {name: corpus(name, seed, span=spans[name]) for seed, name in enumerate(spans)}
@@ -141,6 +150,7 @@ def test_corpora_that_agree_on_a_kinked_curve_over_different_ranges_are_left_alo
 
 
 @pytest.mark.parametrize(("span", "noise"), [((45, 100), 1), ((10, 70), 9)])
+@pytest.mark.slow
 def test_a_pure_offset_is_closed_whole_and_is_no_gain(project, span, noise):
     tables = {"a": corpus("a", 1, span=(10, 70), noise=1), "b": corpus("b", 2, 1, 8, span, noise)}
     verdicts, rows = calibrated(project, tables)

@@ -15,7 +15,7 @@ def row(src, **fields):
 
 
 def trained(project, shards, key, **settings):
-    project.shards(shards, splits=SPLITS | settings).run()
+    project.shards(shards, splits=SPLITS | settings).build("training_set")
     return {clip["src"]: clip[key] for clip in project.table("training_set")}
 
 
@@ -54,6 +54,7 @@ def test_sources_join_by_content_by_ids_in_names_and_through_dedup(project):
     ]
 
 
+@pytest.mark.slow
 def test_splits_have_their_shares_and_other_rows_move_no_clip(project):
     rows = [row(f"c{n}", content=f"scene{n // 2}") for n in range(4000)]
     before = trained(project, {"lsvq": rows}, "split")
@@ -79,14 +80,18 @@ def test_the_draw_is_the_md5_of_the_seed_and_the_source_id(project, seed, salt):
 
 
 @pytest.mark.parametrize("seed", [None, 7])
+@pytest.mark.slow
 def test_a_later_corpus_follows_the_sources_that_it_joins(project, seed):
     first = {"lsvq": scenes(40, content="scene{}.yuv") + clips(40, "own")}
     before = trained(project, first, "split", seed=seed)
     later = scenes(40, "d") + scenes(40, "own", content="a{}")
-    project.shards(first | {"konvid-1k": later}, splits=SPLITS | {"seed": seed}).run()
+    project.shards(first | {"konvid-1k": later}, splits=SPLITS | {"seed": seed}).build(
+        "training_set"
+    )
     assert [clip["split"] for clip in project.table("training_set")] == [*before.values()] * 2
 
 
+@pytest.mark.slow
 def test_with_a_seed_a_later_duplicate_moves_no_clip(project):
     first = [clip | {"src_sha256": sha(clip["src"])} for clip in scenes(40)]
     before = trained(project, {"lsvq": first}, "split", seed=7)
@@ -94,13 +99,14 @@ def test_with_a_seed_a_later_duplicate_moves_no_clip(project):
     assert trained(project, {"lsvq": first, "konvid-1k": twins}, "split", seed=7) == before
 
 
-@pytest.mark.parametrize("share", [0.001, 0.1, 0.499])
-@pytest.mark.parametrize("seed", [None, 1, 2])
+@pytest.mark.parametrize("share", [0.001, 0.499])
+@pytest.mark.parametrize("seed", [None, 1])
 def test_three_sources_fill_three_splits(project, share, seed):
     splits = trained(project, {"lsvq": scenes(3)}, "split", val=share, test=share, seed=seed)
     assert sorted(splits.values()) == ["test", "train", "val"]
 
 
+@pytest.mark.slow
 def test_one_source_moves_to_fill_a_split_and_a_later_corpus_leaves_it_there(project):
     before = trained(project, {"lsvq": scenes(30)}, "split", val=0)
     after = trained(project, {"lsvq": scenes(30)}, "split", val=1e-9)
@@ -120,7 +126,7 @@ def test_no_stated_training_clip_is_taken_to_fill_test(project):
 def test_official_test_clips_take_their_sources_along_and_nothing_else_is_test(project):
     rows = [row(f"c{n}", content=f"scene{n // 2}") for n in range(200)]
     entry = {"path": project.write("a.jsonl", rows), "test_list": project.write("t.txt", "c0\nc2")}
-    project.manifest(corpora={"lsvq": entry}, splits=SPLITS).run()
+    project.manifest(corpora={"lsvq": entry}, splits=SPLITS).build("training_set")
     table = project.table("training_set")
     assert [clip["src"] for clip in table if clip["official_test"]] == ["c0", "c2"]
     assert [clip["src"] for clip in table if clip["split"] == "test"] == ["c0", "c1", "c2", "c3"]

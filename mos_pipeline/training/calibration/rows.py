@@ -47,6 +47,14 @@ class RatedRows:
         )
 
 
+def corpus_labels(shards: Sequence[Shard], scratch: Path) -> list[str]:
+    """Every corpus in input order, whether or not it has VMAF."""
+    with engine.connect(scratch) as db:
+        create_shard_rows(db, shards)
+        query = "SELECT corpus_source FROM shard_rows GROUP BY 1 ORDER BY min(position)"
+        return [label for (label,) in db.sql(query).fetchall()]
+
+
 def rated_rows(shards: Sequence[Shard], assignments: Path, scratch: Path) -> RatedRows:
     """Dedup's losers are included, since they are the clips that corpora share.
 
