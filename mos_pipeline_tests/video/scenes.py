@@ -27,6 +27,7 @@ def scene(seed, seconds=1, speed=1):
 def card(seconds=1):
     image = Image.new("L", (128, 96), 20)
     ImageDraw.Draw(image).text((8, 10), "Evening\nNews", fill=230, font_size=30)
+    ImageDraw.Draw(image).ellipse((0, 0, 127, 95), outline=150, width=3)  # so it has no bars
     return np.array([np.asarray(image)] * round(seconds * RATE))
 
 
