@@ -124,6 +124,7 @@ def scale(count: int) -> None:
             return recall(cache, name).codes
 
         seconds, found = cpu_seconds(search, map(str, range(count)), codes_of)
+        print(f"{count:,} clips: {seconds:.0f} CPU s", flush=True)
         again, _ = cpu_seconds(search, map(str, range(count + 1)), codes_of, found)
 
     def source(clip: int) -> int:
@@ -131,7 +132,7 @@ def scale(count: int) -> None:
 
     pairs = [(int(a), int(b)) for a, b, _ in found.matches]
     copies = sum(abs(a - b) == 1 and source(a) == source(b) != 0 for a, b in pairs)
-    print(f"{count:,} clips: {seconds:.0f} CPU s; one more: {again:.0f} CPU s")
+    print(f"one more: {again:.0f} CPU s")
     print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
     print(f"copies found: {copies:,} of {ladder.start // 10:,}")
     print(f"false pairs: {sum(source(a) != source(b) for a, b in pairs)}")

@@ -66,6 +66,18 @@ def test_clips_that_open_alike_are_not_even_compared(comparisons):
     assert not comparisons
 
 
+@pytest.mark.parametrize("order", [1, -1], ids=["opening", "ending"])
+@pytest.mark.parametrize(("shared", "own"), [(0.1, 0), (0, 0.1), (0, 0)])
+def test_nor_are_clips_whose_shared_part_is_half_their_time_or_pictures(
+    comparisons, order, shared, own
+):
+    common = footage(99, 0, 12 if shared else 40, shared)
+    clips = {f"{n}": np.concatenate([common, footage(n, pace=own)])[::order] for n in range(5)}
+    clips["copy"] = clips["3"]
+    assert search(clips, clips.get).matches == (("3", "copy", 1),)
+    assert len(comparisons) == 1
+
+
 def test_a_short_excerpt_is_found_in_a_long_clip():
     clips = {"long": footage(0, 0, 1000), "short": footage(0, 1, 1000)[701:717]}
     assert groups(search(clips, clips.get)) == [["long", "short"]]

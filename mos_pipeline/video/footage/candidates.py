@@ -7,6 +7,7 @@ is found depends on those two clips alone.
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -50,42 +51,49 @@ def candidates(
     asking: Sequence[int], asked: Sequence[int], codes: Callable[[int], Codes]
 ) -> Numbers:
     """Pairs of clips, one of each list, that have a frame in common. `pairs` reads the result."""
-    found = np.empty(0, np.int64)
+    nothing = np.empty(0, np.int64)
     if not asking or not asked:
-        return found
-    runs: tuple[list[tuple[int, Codes]], ...] = [], []
+        return nothing
+    runs: dict[tuple[str, int], list[tuple[int, Codes]]] = defaultdict(list)
     for clip in asking:
-        run = _middle(_changes(codes(clip)))
-        runs[len(run) <= _FEW].append((clip, run))
-    questions = [(flips, block) for flips in (0, 1) for block in _blocks(runs[flips])]
-    del runs
-    keys = ((clip, _spaced(_changes(codes(clip)))) for clip in asked)
-    for block in _blocks(with_progress(keys, "Clips searched for near-duplicates")):
+        for kind, run in _middles(*_changes(codes(clip))).items():
+            runs[kind, len(run) <= _FEW].append((clip, run.copy()))
+    questions = [(*key, block) for key in list(runs) for block in _blocks(runs.pop(key))]
+
+    found = dict.fromkeys(("both", "pictures", "time"), nothing)
+    keys = ((clip, _spaced(*_changes(codes(clip)))) for clip in asked)
+    for block in _blocks(with_progress(keys, "Clips searched", total=len(asked))):
         with threadpool_limits(1):  # on batches this small, faiss's threads mostly wait
             for word in range(BITS // _WORD):
-                found = _nearest([found, *_meetings(questions, block, word)])
-    return found
+                for kind, met in _meetings(questions, block, word):
+                    found[kind] = _nearest([found[kind], met])
+    is_in_both = np.isin(found["time"] >> 8, found["pictures"] >> 8)
+    return _nearest([found["both"], found["time"][is_in_both]])
 
 
 def pairs(found: Iterable[Numbers]) -> Iterator[tuple[int, int]]:
     """Each pair once, the lesser clip first, starting with those whose frames are closest."""
-    packed = _nearest(list(found))
+    met = np.concatenate(list(found))
+    ends = met >> 35, met >> 8 & 2**27 - 1
+    packed = _nearest([np.minimum(*ends) << 35 | np.maximum(*ends) << 8 | met & 255])
     packed = packed[np.argsort(packed.astype(np.uint8), kind="stable")]
     return (divmod(int(pair) >> 8, 2**27) for pair in packed)
 
 
-def _meetings(questions: list[tuple[int, _Block]], keys: _Block, word: int) -> Iterator[Numbers]:
-    """Pairs that meet on one word, each packed as first clip, second clip and distance."""
+def _meetings(
+    questions: list[tuple[str, int, _Block]], keys: _Block, word: int
+) -> Iterator[tuple[str, Numbers]]:
+    """Pairs that meet on one word, each packed as asking clip, asked clip and distance."""
     wanted = np.zeros(2**_WORD, bool)
-    for flips, block in questions:
+    for _, flips, block in questions:
         for flip in (0, *(1 << bit for bit in range(_WORD * flips))):
             wanted[block.words(word) ^ flip] = True
     indexed = _in_order(keys.words(word), wanted)
     index = faiss.IndexBinaryHash(BITS, _WORD)
     index.add(keys.led_by(word, indexed))
     present = np.bincount(keys.words(word), minlength=2**_WORD) > 0
-    for flips, block in questions:
-        index.nflip = flips
+    for kind, flips, block in questions:
+        index.nflip = int(flips)
         rows = _in_order(block.words(word), present | bool(flips))
         met = []
         for start in range(0, len(rows), _ASKED):
@@ -93,11 +101,9 @@ def _meetings(questions: list[tuple[int, _Block]], keys: _Block, word: int) -> I
             limits, bits, hits = index.range_search(block.led_by(word, batch), _RADIUS + 1)
             ours = np.repeat(block.clips[batch], np.diff(limits).astype(int)).astype(np.int64)
             theirs = keys.clips[indexed[hits]]
-            packed = (
-                np.minimum(ours, theirs) << 35 | np.maximum(ours, theirs) << 8 | bits.astype(int)
-            )
+            packed = ours << 35 | theirs << 8 | bits.astype(int)
             met.append(_nearest([packed[ours != theirs]]))
-        yield _nearest(met)
+        yield kind, _nearest(met)
 
 
 def _in_order(words: NDArray[np.uint16], wanted: NDArray[np.bool_]) -> Numbers:
@@ -112,21 +118,32 @@ def _nearest(found: list[Numbers]) -> Numbers:
     return packed[np.diff(packed >> 8, prepend=-1) > 0]
 
 
-def _changes(codes: Codes) -> Codes:
-    """The frames at which the picture has moved on, so that a held one comes once."""
+def _changes(codes: Codes) -> tuple[Codes, int]:
+    """The frames at which the picture has moved on, and which of them shows at half time."""
     whole = codes[:, 0].view(np.uint64)
     travelled = np.zeros(len(codes), int)
     np.cumsum(np.bitwise_count(whole[1:] ^ whole[:-1]).sum(axis=1), out=travelled[1:])
-    return codes[np.unique(travelled // 16, return_index=True)[1], :_VIEWS]
+    starts = np.unique(travelled // 16, return_index=True)[1]
+    return codes[starts, :_VIEWS], max(0, int(starts.searchsorted(len(codes) // 2, "right")) - 1)
 
 
-def _middle(codes: Codes) -> Codes:
-    start = max(0, (len(codes) - _RUN) // 2)
-    return codes[start : start + _RUN].copy()
+def _middles(codes: Codes, half_time: int) -> dict[str, Codes]:
+    """A run from the middle; or, where time and pictures have different middles, one from each.
+
+    A pair must then meet on both, since either may be an opening or an ending that many share.
+    """
+    middle = (len(codes) - 1) / 2
+    if not len(codes) or abs(half_time - middle) <= 0.15 * len(codes):
+        start = max(0, (len(codes) - _RUN) // 2)
+        return {"both": codes[start : start + _RUN]}
+    if half_time < middle:
+        codes, half_time = codes[::-1], len(codes) - 1 - half_time
+    return {"pictures": codes[int(middle) :: -1][:_RUN], "time": codes[half_time:][:_RUN]}
 
 
-def _spaced(codes: Codes) -> Codes:
-    return codes[:: min(1 + len(codes) // 17, _RUN // 3)]
+def _spaced(codes: Codes, half_time: int) -> Codes:
+    step = min(1 + len(codes) // 17, _RUN // 3)
+    return codes[half_time % step :: step]
 
 
 def _blocks(clips: Iterable[tuple[int, Codes]]) -> Iterator[_Block]:
