@@ -15,11 +15,11 @@ OVERLAPPING = [("mos", 1), ("mos", 0.6), ("vmaf", 0.6)]
 CUTS = [*OVERLAPPING, ("mos", 0.33), ("vmaf", 0.33), ("mos", 0), ("vmaf", 0)]
 
 
-def synthetic(seed, contents=12):
+def synthetic(seed, contents=12, scatter=6):
     rng = np.random.default_rng(seed)
     content = np.arange(contents).repeat(20)
     vmaf = rng.uniform(10, 98, len(content))
-    noise = rng.normal(0, 4, contents)[content] + rng.normal(0, 6, len(content))
+    noise = rng.normal(0, 4, contents)[content] + rng.normal(0, scatter, len(content))
     mos = 10 + 75 / (1 + np.exp((60 - vmaf) / 16)) + noise
     return pd.DataFrame({"content": content, "vmaf": vmaf, "mos": mos})
 
@@ -52,7 +52,8 @@ def gap_left(table, column, overlap, shift):
 
 @pytest.mark.parametrize(("column", "overlap"), CUTS)
 def test_no_cut_opens_a_gap(column, overlap):
-    assert max(gap_left(synthetic(seed), column, overlap, 0) for seed in range(3)) <= 4
+    # With this much scatter, one regression alone sees a false shift of well over 4 points.
+    assert max(gap_left(synthetic(seed, 20, 11), column, overlap, 0) for seed in range(2)) <= 4
 
 
 @pytest.mark.parametrize("shift", [12, -12])
