@@ -108,7 +108,7 @@ def picture_codes(grey: Pictures) -> tuple[Codes, list[int]]:
 
     codes, shown = [], []
     for number, picture in enumerate(_inside_borders(grey)):
-        rise, run = np.gradient(_views(picture), axis=(1, 2))
+        rise, run = np.array(np.gradient(_views(picture), axis=(1, 2)))
         steepness = np.sqrt(rise**2 + run**2)
         contrast = smooth @ steepness @ smooth.T + 1.5 * _NOISE
         # Up to scale, the DCT of the picture that has these evened slopes.
