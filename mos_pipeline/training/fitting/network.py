@@ -13,6 +13,7 @@ from mos_pipeline.base.statistics import Codes, Floats, Matrix, deal
 _BATCH_ROWS = 256
 _ROUND_ROWS = 100 * _BATCH_ROWS
 _MAX_ROUNDS = 100
+_ROWS_PER_WEIGHT_AND_ROUND = 2
 _PATIENCE = 15  # rounds without a new best
 _AVERAGING = 0.25  # the newest round's share of the weights
 _HELD_OUT_PARTS = 5
@@ -36,7 +37,25 @@ class Network:
 
 
 def fit_network(inputs: Matrix, target: Floats, sources: Codes) -> Network:
-    """Find how long to train on held-out sources, then train that long on all of them."""
+    """Find how long to train on held-out sources, then train that long on all of them.
+
+    A few sources often favour stopping too soon. Many rows to a weight leave no room to overfit,
+    so they earn rounds whatever those sources say.
+    """
+    first, second = _hidden_layers(inputs)
+    rounds = len(inputs) // (_ROWS_PER_WEIGHT_AND_ROUND * first * (inputs.shape[1] + second))
+    if rounds < _MAX_ROUNDS:
+        rounds = max(rounds, _best_rounds(inputs, target, sources))
+    networks = _training(inputs, target, np.arange(len(inputs)))
+    return next(itertools.islice(networks, min(rounds, _MAX_ROUNDS) - 1, None))
+
+
+def _hidden_layers(inputs: Matrix) -> tuple[int, int]:
+    width = int(np.clip(4 * inputs.shape[1], 16, 64))
+    return width, width // 2
+
+
+def _best_rounds(inputs: Matrix, target: Floats, sources: Codes) -> int:
     held = deal(sources, _HELD_OUT_PARTS) == 0
     checked = np.random.default_rng(0).permutation(np.flatnonzero(held))[:_ROUND_ROWS]
     best_error, best_rounds = np.inf, 1
@@ -46,15 +65,13 @@ def fit_network(inputs: Matrix, target: Floats, sources: Codes) -> Network:
             best_error, best_rounds = error, network.rounds
         if network.rounds - best_rounds >= _PATIENCE:
             break
-    rounds = _training(inputs, target, np.arange(len(inputs)))
-    return next(itertools.islice(rounds, best_rounds - 1, None))
+    return best_rounds
 
 
 def _training(inputs: Matrix, target: Floats, rows: Codes) -> Iterator[Network]:
     """The network after each round, as a moving average of its weights, which evens out Adam."""
-    width = int(np.clip(4 * inputs.shape[1], 16, 64))
     learner = MLPRegressor(
-        hidden_layer_sizes=(width, width // 2),
+        hidden_layer_sizes=_hidden_layers(inputs),
         learning_rate_init=0.003,
         batch_size=_BATCH_ROWS,
         shuffle=False,
