@@ -7,7 +7,6 @@ from typing import Any
 import dagster as dg
 
 from mos_pipeline.base.outcome import Outcome, Records
-from mos_pipeline.base.text import markdown_text
 from mos_pipeline.report.audit import cell
 from mos_pipeline.store.build import Built, Folders
 from mos_pipeline.store.outputs import STATE
@@ -40,8 +39,7 @@ def metadata_of(built: Built, folders: Folders) -> dict[str, Any]:
 
 def findings(check: str, found: list[str], severity: dg.AssetCheckSeverity) -> dg.AssetCheckResult:
     """A check that passes if nothing was found."""
-    listed = "".join(f"- {markdown_text(text)}\n" for text in found)
-    metadata = {"findings": dg.MetadataValue.md(listed)} if found else {}
+    metadata = {"findings": "\n".join(found)} if found else {}  # Markdown would need a click
     return dg.AssetCheckResult(
         check_name=check, passed=not found, severity=severity, metadata=metadata
     )

@@ -35,7 +35,8 @@ class Build(dg.ConfigurableResource[None]):
         if name not in self.run.steps:
             raise Trouble(
                 f"The manifest no longer has the entry behind {name}. Reload the definitions, "
-                "restart any Celery workers, and launch a new run."
+                "restart any Celery workers, and launch a new run: Dagster cannot re-execute one "
+                "that selected an asset which is gone."
             )
         for dep in self.run.steps[name].deps:
             try:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from mos_pipeline.base.errors import Refusal
+from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.parallel import Progress, log
 from mos_pipeline.report.audit import audit_text
 from mos_pipeline.store.build import Built
@@ -36,7 +36,7 @@ class Terminal(logging.Handler):
     def __init__(self, screen: TextIO | None = None) -> None:
         super().__init__()
         self.built: dict[str, Built] = {}
-        self.problems: list[str] = []
+        self.problems: dict[str, list[str]] = {}  # each cause, and the steps that it stopped
         self._screen = screen or sys.stdout
         self._bars: Bars | None = None
 
@@ -54,7 +54,7 @@ class Terminal(logging.Handler):
     def finished(self, name: str, result: Built | Refusal) -> None:
         """Print a step's line: built, reused or refused."""
         if isinstance(result, Refusal):
-            self.problems.append(f"Refused {name}: {result}")
+            self.problems.setdefault(str(result), []).append(name)
             self._say(f"refused {name}")
         else:
             self.built[name] = result
@@ -63,7 +63,7 @@ class Terminal(logging.Handler):
 
     def failed(self, name: str, error: str) -> None:
         """Print the line of a step that was interrupted, or met a fault in the program."""
-        self.problems.append(f"Failed {name}: {error}")
+        self.problems.setdefault(f"an unexpected error. {error}", []).append(name)
         self._say(f"failed  {name}")
 
     def audit(self) -> str:
@@ -74,7 +74,8 @@ class Terminal(logging.Handler):
         """Print the audit, or else the problems, which go to standard error."""
         if self.problems:
             last = "What was not built, and all that depends on it, is as it was."
-            print("", *self.problems, last, sep="\n", file=sys.stderr)
+            causes = (f"Refused {some(names)}: {cause}" for cause, names in self.problems.items())
+            print("", *causes, last, sep="\n", file=sys.stderr)
         elif self.built:
             reused = sum(built.reused for built in self.built.values())
             total = f"{len(self.built) - reused} built and {reused} reused, in {out}"

@@ -67,6 +67,10 @@ class Browser:
         self.page.get_by_text("Materialize unsynced").click()
         return self.launched_by(re.compile(r"Materialize \d+ assets"))
 
+    def re_execute(self, run):
+        self.open(f"/runs/{run.run_id}")
+        return self.launched_by("Re-execute all")
+
     def reload(self):
         self.open("/deployment/locations")
         with self.page.expect_response(re.compile("ReloadWorkspace")):
@@ -131,17 +135,17 @@ def test_the_ui_tells_the_truth_through_edits_mistakes_and_reloads(project, home
         ui.page.get_by_text("View error").first.click()
         ui.sees("Did you mean 'schedule'")
 
-        project.shards(SHARDS)
+        project.shards(SHARDS | {"youtube-ugc": clips(2, "new")}, schedule={"cron": "5 4 * * *"})
         ui.reload()
-        project.shards({"lsvq": SHARDS["lsvq"]}, schedule={"cron": "5 4 * * *"})
-        removed = ui.materialize_all()
-        assert "no longer has the entry behind shard_konvid_1k. Reload" in ui.errors(removed)
-        ui.reload()
+        assert ui.re_execute(mistyped).is_success
+        assert ("new0" in project.scores, ui.unsynced()) == (True, set())
         ui.open("/automation")
         ui.sees("04:05")
-        ui.open(f"/runs/{removed.run_id}")
-        assert ui.launched_by("Re-execute all").is_success
-        assert ("k0" in project.scores, ui.unsynced()) == (False, set())
+
+        project.shards(SHARDS)
+        removed = ui.materialize_all()
+        assert "no longer has the entry behind shard_youtube_ugc. Reload" in ui.errors(removed)
+        assert "Stack Trace" not in ui.errors(removed)
 
 
 def test_the_schedule_repairs_and_is_not_held_up_by_a_run_killed_with_its_terminal(project, home):

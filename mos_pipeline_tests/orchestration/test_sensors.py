@@ -1,5 +1,6 @@
 """The sensors, judged by the resolver from which Dagster's UI takes "unsynced"."""
 
+import re
 import time
 
 import dagster as dg
@@ -84,10 +85,10 @@ def test_the_manifests_check_tells_a_mistake_from_a_need_to_reload(project, depl
 
     assert check() is True
     project.shards(SHARDS, splits={"vall": 0.1})
-    assert check().startswith("ERROR") and "Reload" not in deployment.cursor
+    assert re.fullmatch("ERROR .* Did you mean 'val'.", check())
     for changed in ({"splits": {}, "schedule": {"cron": "1 1 * * *"}}, {}):
         project.shards(SHARDS, **changed)
-        assert check().startswith("WARN - The manifest's entries or schedule have changed")
+        assert check().startswith("WARN The manifest's entries or schedule have changed")
         project.shards(SHARDS, splits={"val": 0.1})
         assert check() is True
 
