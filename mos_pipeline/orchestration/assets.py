@@ -36,7 +36,8 @@ def step_asset(node: Node, nodes: Mapping[str, Node]) -> dg.AssetsDefinition:
     def asset(context: dg.AssetExecutionContext, build: Build) -> Events:
         yield from step_events(context, build, node, nodes)
 
-    return dg.asset(deps=node.parents, dagster_type=dg.Nothing, **appearance(node))(asset)
+    decorate: Any = dg.asset(deps=node.parents, dagster_type=dg.Nothing, **appearance(node))
+    return decorate(asset)
 
 
 def appearance(node: Node) -> dict[str, Any]:

@@ -49,17 +49,17 @@ class _Loader(StateBackedDefinitionsLoader[str]):
 
     def defs_from_state(self, state: str) -> dg.Definitions:
         graph = Graph.model_validate_json(state)
-        folders = None
+        folders, resources = None, {}
         with suppress(Refusal):  # the graph has it
             folders = Folders.from_environment()
+            resources = {"build": Build(folders=folders), PARTS: parts_io_manager(folders)}
         return dg.Definitions(
             # Raising would bury a refusal in a traceback, and silently stop a daemon's schedule.
             assets=[refusing_asset(graph.refusal)] if graph.refusal else _assets(graph),
             jobs=[dg.define_asset_job(JOB, description="Bring every asset up to date.")],
             schedules=[_nightly(graph.schedule)],
             sensors=[fail_dead_runs, watching_sensor(graph)] if folders else [],
-            resources=folders
-            and {"build": Build(folders=folders), PARTS: parts_io_manager(folders)},
+            resources=resources,
             executor=executor(folders),
         )
 

@@ -26,7 +26,7 @@ class Node(BaseModel, frozen=True):
     name: str
     group: str
     description: str
-    deps: tuple[str, ...]
+    deps: tuple[str, ...]  # without those that it reaches through others, which clutter the graph
     observed: tuple[str, ...]  # the observed assets that it depends on
     check: Check | None
     kinds: tuple[str, ...]
@@ -65,12 +65,10 @@ class Graph(BaseModel, frozen=True):
 
 def origins_of(steps: Mapping[str, Step]) -> dict[str, frozenset[str]]:
     """For each step, those with settings, and so with inputs, among it and its ancestors."""
-    origins: dict[str, frozenset[str]] = {}
-    for name, step in steps.items():
-        origins[name] = frozenset([name] if step.settings else []).union(
-            *(origins[dep] for dep in step.deps)
-        )
-    return origins
+    return {
+        name: frozenset(each for each in (name, *ancestors) if steps[each].settings)
+        for name, ancestors in _ancestors(steps).items()
+    }
 
 
 def nodes_of(steps: Mapping[str, Step]) -> dict[str, Node]:
@@ -79,16 +77,34 @@ def nodes_of(steps: Mapping[str, Step]) -> dict[str, Node]:
     Dagster marks an asset as unsynced only when a direct parent changes. Without these,
     "Materialize unsynced" would take an edit one step further with each click.
     """
-    origins = origins_of(steps)
+    origins, ancestors = origins_of(steps), _ancestors(steps)
     first = {origins[name]: name for name in reversed(list(steps))}
     return {
-        name: Node(
-            **vars(step),
-            observed=(INPUTS_OF + first[origins[name]], *([MANIFEST] if step.presents else [])),
-            code_version=step.code_version,
+        name: Node.model_validate(
+            {
+                **vars(step),
+                "deps": _nearest(step, ancestors),
+                "observed": [
+                    INPUTS_OF + first[origins[name]],
+                    *([MANIFEST] if step.presents else []),
+                ],
+                "code_version": step.code_version,
+            }
         )
         for name, step in steps.items()
     }
+
+
+def _ancestors(steps: Mapping[str, Step]) -> dict[str, set[str]]:
+    ancestors: dict[str, set[str]] = {}
+    for name, step in steps.items():
+        ancestors[name] = set(step.deps).union(*(ancestors[dep] for dep in step.deps))
+    return ancestors
+
+
+def _nearest(step: Step, ancestors: Mapping[str, set[str]]) -> list[str]:
+    implied = set[str]().union(*(ancestors[dep] for dep in step.deps))
+    return [dep for dep in step.deps if dep not in implied]
 
 
 def _require_cron(schedule: Schedule) -> None:

@@ -33,7 +33,8 @@ def test_the_graph_follows_the_manifest(project, load):
     assert needs["unified_corpus"] == {"inputs_of_shard_my_lab", "shard_my_lab"}
     assert needs["importance_plain"] == {"inputs_of_importance_plain"}
     assert needs["importance_people"] == {"inputs_of_importance_people", "unified_corpus"}
-    assert "manifest" in needs["report"]
+    assert {"manifest", "dedup_report"} <= needs["report"]
+    assert "unified_corpus" not in needs["report"]  # which it reaches through others
     assert all(spec.description for spec in specs.values())
     assert definitions.resolve_schedule_def("nightly").cron_schedule == "5 4 * * *"
 
@@ -147,6 +148,7 @@ def test_a_broken_manifest_keeps_the_schedule_and_fails_its_runs(project, load):
     assert definitions.resolve_sensor_def("watch_inputs")  # which fails the manifest's check
 
 
+@pytest.mark.slow
 def test_the_schedule_skips_a_night_while_a_run_is_unfinished(project, load):
     project.shards({"lsvq": clips(1)})
     definitions = load()

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+import pytest
 from filelock import FileLock
 
 from mos_pipeline_tests.project import Project, clips
@@ -43,6 +44,7 @@ def test_an_unchanged_run_says_reused_shows_the_audit_and_loads_no_heavy_library
     assert not loaded & {"numpy", "pyarrow", "duckdb", "dagster", "rich"}
 
 
+@pytest.mark.slow
 def test_a_refusal_goes_to_stderr_and_stops_only_what_depends_on_it(project):
     done = run(project.shards({"lsvq": [], "konvid-1k": clips(2)}))
     assert (done.returncode, verbs(done)) == (
@@ -61,6 +63,7 @@ def test_a_mistake_in_the_manifest_is_one_line(project):
     assert (done.returncode, line.endswith("Did you mean 'optional'?")) == (1, True)
 
 
+@pytest.mark.slow
 def test_ctrl_c_is_quiet_and_the_next_run_is_right(project):
     project.shards({"lsvq": clips(3)})
     with FileLock(project.out / ".state/locks/shard_lsvq"):
