@@ -68,7 +68,7 @@ class _Narrator(dg.Executor):
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         gc.freeze()  # Dagster's half a million objects last as long as the process; scan none
-        if "loggers" not in plan_context.run_config:
+        if not plan_context.run_config.get("loggers"):
             self._quieten(plan_context)
         # A copy, since Dagster relays standard output through a file and may lose the last lines.
         with (
