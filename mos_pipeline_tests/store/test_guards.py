@@ -1,6 +1,7 @@
 """Others' files are never replaced, nothing stale is used, and `verify` sees every output."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -56,7 +57,7 @@ def test_a_step_selected_alone_never_uses_a_stale_shard(project):
 
 
 def test_verify_finds_any_output_that_is_deleted_or_damaged(project):
-    files = project.shards({"lsvq": clips(9)}, splits={}).run().published()
+    files = project.shards({"lsvq": clips(9)}, splits={}).run().published(Path.read_bytes)
     assert faults(project.out) == []
     assert {"training_set.parquet", "report.html", "changes/lsvq.parquet"} < files.keys()
     for name, content in files.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 from scipy.special import stdtrit
@@ -18,6 +18,9 @@ _Pool = list[int]  # units that share one line
 
 # The smallest differences worth a line, in the order in which they are fitted.
 _LEAST: dict[Parameter, float] = {"gain": 0.05, "level": 1.0}
+# The choice of clips blurs the view that it misleads. So a shift also stands if the sharper view
+# puts it beyond noise and at `_LARGE` points or more, and the other still sees `_SEEN` points.
+_LARGE, _SEEN = 7.0, 4.0
 
 
 @dataclass(frozen=True)
@@ -108,19 +111,15 @@ class _Evidence:
 
         The axis is that of most units if they agree, and otherwise the mean of all rows.
         """
-        # From each pool to the next is the smallest step that any view sees. Noise blurs a gain in
-        # the reverse regression even where clips were not chosen, so that is only a loose bound.
-        steps = np.diff([self._value(pool) for pool in pools], axis=0)
-        steps[:, 1:] *= 2 if self.parameter == "gain" else 1
-        heights = np.cumsum(np.r_[np.zeros((1, FOLDS + 1)), steps.min(axis=1)], axis=0)
+        steps = [self._step(low, high) for low, high in pairwise(pools)]
+        heights = np.cumsum([np.zeros(FOLDS + 1), *steps], axis=0)
         is_most = [len(pool) > len(self.sizes) / 2 for pool in pools]
         weights = is_most if any(is_most) else [self.sizes[pool].sum() for pool in pools]
         return (heights - np.average(heights, axis=0, weights=weights)).T
 
     def describe(self, low: _Pool, high: _Pool) -> str:
-        """The difference as the view that sees least has it, with `{low}` and `{high}` to fill."""
-        leads, margins = self._lead(low, high)
-        ends = leads.min() + margins[leads.argmin()] * np.array([0, -1, 1])
+        """The difference with the sharpest view's margin, and with `{low}` and `{high}` to fill."""
+        ends = self._step(low, high)[-1] + self._lead(low, high)[1].min() * np.array([0, -1, 1])
         is_level = self.parameter == "level"
         size, least, most = (f"{end:.1f}" if is_level else f"{np.expm1(end):.0%}" for end in ends)
         words = f"lies {size} points above" if is_level else f"spreads {size} wider than"
@@ -129,7 +128,18 @@ class _Evidence:
 
     def _is_in_doubt(self, low: _Pool, high: _Pool) -> bool:
         leads, margins = self._lead(low, high)
-        return not (leads > np.maximum(margins, _LEAST[self.parameter])).all()
+        is_clear = leads > np.maximum(margins, _LEAST[self.parameter])
+        is_large = is_clear[margins.argmin()] and leads[margins.argmin()] >= _LARGE
+        return not (is_clear.all() or (is_large and leads.min() >= _SEEN))
+
+    def _step(self, low: _Pool, high: _Pool) -> Floats:
+        """The difference to correct: the least that any view sees, unless all see it well."""
+        steps, (leads, margins) = self._value(high) - self._value(low), self._lead(low, high)
+        if self.parameter == "gain":  # noise blurs the reverse view of a gain: a loose bound
+            steps[1:] *= 2
+        elif leads.min() >= _SEEN:
+            return np.average(steps, axis=0, weights=(margins + 1e-9) ** -2)
+        return steps.min(axis=0)
 
     def _lead(self, low: _Pool, high: _Pool) -> tuple[Floats, Floats]:
         """The difference in each view, and its margin of error by the jackknife over folds."""
