@@ -19,7 +19,7 @@ import numpy as np
 from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 
-from mos_pipeline.steps.fingerprints import recall, remember
+from mos_pipeline.features.fingerprints import recall, remember
 from mos_pipeline.store.cache import Cache
 from mos_pipeline.video.decoding import Video, frames
 from mos_pipeline.video.fingerprint import BITS, VIEWS, Fingerprint, fingerprint

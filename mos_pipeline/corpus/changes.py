@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 
 from mos_pipeline.base import engine
 from mos_pipeline.base.outcome import Outcome
-from mos_pipeline.store.formats import BATCH_ROWS, write_parquet
+from mos_pipeline.ingest.parquet import write_parquet
+from mos_pipeline.store.writers.tables import BATCH_ROWS
 
 MARKED_SHIFT = 2  # points on 0-100
 _SCHEMA = pa.schema(

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mos_pipeline.base.outcome import Outcome
+from mos_pipeline.ingest.parquet import parquet_writer
 from mos_pipeline.ingest.schema import DEDUPS, SHARD
-from mos_pipeline.store.formats import BATCH_ROWS, parquet_writer, rebatched
+from mos_pipeline.store.writers.tables import BATCH_ROWS, rebatched
 
 _PAIRS_SHOWN = 30
 # A shard's columns, by their names in the decisions.

@@ -19,9 +19,10 @@ from mos_pipeline.corpus.outcome import UnifiedOutcome
 from mos_pipeline.corpus.shards import Shard, starts
 from mos_pipeline.corpus.writing import write_corpus
 from mos_pipeline.ingest import fields
+from mos_pipeline.ingest.parquet import parquet_writer
 from mos_pipeline.ingest.schema import AUDIT, DEDUPS, EXCLUDED, LEDGER, UNIFIED, WHERE_GIVEN
-from mos_pipeline.store.formats import BATCH_ROWS, parquet_writer
-from mos_pipeline.store.json_lines import JsonLines
+from mos_pipeline.store.writers.json_lines import JsonLines
+from mos_pipeline.store.writers.tables import BATCH_ROWS
 
 _DROPS_SHOWN = 5  # for each entry and reason
 

@@ -13,7 +13,7 @@ from mos_pipeline.catalog.feature_names import output_name
 from mos_pipeline.features.headers import FEATURE, IGNORED, FeatureHeaders
 from mos_pipeline.features.spool import WHOLE_CLIP
 from mos_pipeline.readers import Options, Table, cells, open_table
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 _GAP = r"(?i)^[-+]?(nan?|inf|null|none|n/a|-)$"
 
@@ -36,7 +36,7 @@ class FeatureFile:
 
 
 def read_feature_file(
-    source: Source, headers: FeatureHeaders, encoding: str | None, unnamed: int
+    source: InputFile, headers: FeatureHeaders, encoding: str | None, unnamed: int
 ) -> FeatureFile:
     """Read a file whole. A matrix's columns are called `f<n>`, counting on from `unnamed`."""
     table = open_table(source, Options(headers.judge, encoding=encoding))

@@ -15,7 +15,7 @@ from mos_pipeline.base.parallel import with_progress
 from mos_pipeline.catalog.feature_names import matches, plain_name, position
 from mos_pipeline.manifest import PEOPLE, Study
 from mos_pipeline.readers import Block, Options, Table, cells, open_table
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 _LABEL = pa.dictionary(pa.int32(), pa.string())
 
@@ -32,7 +32,7 @@ class Frames:
 
 
 def read_frames(
-    sources: Sequence[Source], numeric: Sequence[str], study: Study, dtype: DTypeLike
+    sources: Sequence[InputFile], numeric: Sequence[str], study: Study, dtype: DTypeLike
 ) -> Frames:
     """Rows with a missing or non-finite number are left out."""
     parts, rows_in = [np.empty((0, len(numeric)), dtype)], 0
@@ -64,7 +64,7 @@ def read_frames(
     return Frames(np.concatenate(parts), given, rows_in, gaps, taken)
 
 
-def _open(source: Source, numeric: Sequence[str], study: Study) -> Table:
+def _open(source: InputFile, numeric: Sequence[str], study: Study) -> Table:
     wanted = set(map(plain_name, numeric))
 
     def judge(row: Sequence[str]) -> float:
@@ -102,7 +102,7 @@ def _matrix(block: Block, columns: Sequence[int], dtype: DTypeLike) -> NDArray[n
         return np.stack([numbers(block.cells[at]) for at in columns], axis=1, dtype=dtype)
 
 
-def _clip_names(sources: Sequence[Source]) -> list[str]:
+def _clip_names(sources: Sequence[InputFile]) -> list[str]:
     """Each file's name without its extension; with its folders if that alone is not unique."""
     paths = [posixpath.splitext(source.name.removesuffix(".gz"))[0] for source in sources]
     names = [posixpath.basename(path) for path in paths]

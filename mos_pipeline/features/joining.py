@@ -20,8 +20,8 @@ from mos_pipeline.features.files import FeatureFile, read_feature_file
 from mos_pipeline.features.headers import FeatureHeaders
 from mos_pipeline.features.spool import Spool
 from mos_pipeline.manifest import Corpus
+from mos_pipeline.store.files.local import InputFile
 from mos_pipeline.store.inputs import Inputs
-from mos_pipeline.store.sources import Source
 
 _LAYOUTS_SHOWN = 5
 _UNMATCHED, _DROPPED = -1, -3
@@ -75,7 +75,7 @@ class Joiner:
         self._describe(outcome)
         return np.array(self._rows, np.intp)
 
-    def _read_all(self, files: Sequence[Source], pattern: str) -> None:
+    def _read_all(self, files: Sequence[InputFile], pattern: str) -> None:
         """A log's clip is decided only when all are known, since names can be rivals."""
         depth = len(list(takewhile(lambda part: not glob.has_magic(part), pattern.split("/")[:-1])))
         logs: dict[int, tuple[str, str | None, Refusal | None]] = {}

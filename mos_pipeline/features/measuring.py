@@ -1,7 +1,7 @@
 """Each clip of a shard against its reference: finding the pairs, and keeping what was measured."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import astuple, dataclass
+from collections.abc import Iterator
+from dataclasses import astuple
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,37 +9,20 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mos_pipeline.base.errors import Refusal
-from mos_pipeline.base.parallel import WORKERS, log, ordered_map, with_progress
+from mos_pipeline.base.parallel import log, with_progress
 from mos_pipeline.catalog.names import AMBIGUOUS, index_of_files
+from mos_pipeline.features.fingerprints import content_of, remember
+from mos_pipeline.features.videos import VideoFile, hashed
 from mos_pipeline.manifest import Corpus
+from mos_pipeline.store.files.local import InputFile, LocalFile
 from mos_pipeline.store.inputs import Inputs
-from mos_pipeline.store.sources import LocalFile, Source
 from mos_pipeline.store.versions import code_version
 from mos_pipeline.video import vmaf
-from mos_pipeline.video.decoding import RAW_SUFFIX, Raw, Video
-from mos_pipeline.video.fingerprint import Fingerprint
+from mos_pipeline.video.raw import RAW_FIELDS, Raw
 
 # Clips to a part, for a worker on another machine or a download: enough to keep its cores busy.
 PART_CLIPS = 24
-_RAW_FIELDS = ("width", "height", "pix_fmt", "framerate")
 _CAUSE = b"cause:"
-
-
-@dataclass(frozen=True)
-class Footage:
-    """A video file, known by what it holds and not by its name."""
-
-    file: Source
-    digest: str
-    raw: Raw | None
-
-    @property
-    def content(self) -> list[object]:
-        """All that its pixels depend on."""
-        return [self.digest, self.raw and astuple(self.raw)[:3]]
-
-
-OnFingerprint = Callable[[Footage, Fingerprint], None]
 
 
 class Measurer:
@@ -52,12 +35,12 @@ class Measurer:
         shard: Path,
         model: str,
         inputs: Inputs,
-        on_fingerprint: OnFingerprint | None = None,
+        fingerprints: bool = False,
         rows: list[int] | None = None,
     ) -> None:
         vmaf.require_model(model)
         self._name, self._model, self._inputs = name, model, inputs
-        self._on_fingerprint, self.version = on_fingerprint, vmaf.libvmaf_version()
+        self._fingerprints = fingerprints
         self._shelf = inputs.cache.shelf(code_version(vmaf.__name__), model)
         self.causes: dict[int, str] = {}
         self._pairs = self._find_pairs(entry, pq.ParquetFile(shard).read(), rows)
@@ -81,11 +64,13 @@ class Measurer:
         batches = [rows] if is_local else parts
         results = (done for batch in batches for done in self._run(batch))
         for row, result in with_progress(results, f"{self._name}: clips measured", total=len(rows)):
-            if changed := [side.file.name for side in self._pairs[row] if _has_changed(side.file)]:
+            if changed := [side.file.name for side in self._pairs[row] if side.has_changed()]:
                 self.causes[row] = f"{changed[0]} changed while it was measured. Run again."
             elif isinstance(result, vmaf.Measurement):
-                if self._on_fingerprint and result.fingerprint:
-                    self._on_fingerprint(self._pairs[row][0], result.fingerprint)
+                if result.fingerprint:
+                    remember(
+                        self._inputs.cache, content_of(self._pairs[row][0]), result.fingerprint
+                    )
                 self._shelf.put(self._key(row), _packed(result.frames))
             elif result.lasting:
                 self._shelf.put(self._key(row), _CAUSE + result.cause.encode())
@@ -104,28 +89,32 @@ class Measurer:
                 yield row, pa.ipc.open_stream(kept).read_all()
 
     @property
+    def version(self) -> str:
+        """libvmaf's."""
+        return self._shelf.fetch(
+            "version", lambda: vmaf.libvmaf_version(self._inputs.scratch).encode()
+        ).decode()
+
+    @property
     def is_settled(self) -> bool:
         """Whether another try would change nothing, once `results` has been read."""
         return all(self._shelf.get(self._key(row)) for row in self.causes if row in self._pairs)
 
     def _key(self, row: int) -> list[object]:
-        return [side.content for side in self._pairs[row]]
+        """All that the pixels of both sides depend on, which their rate does not."""
+        return [(side.digest, side.raw and astuple(side.raw)[:3]) for side in self._pairs[row]]
 
     def _run(self, rows: list[int]) -> Iterator[tuple[int, vmaf.Measurement | vmaf.Unmeasured]]:
-        pairs = [
-            vmaf.Pair(*(Video(side.file.local(), side.raw) for side in self._pairs[row]))
-            for row in rows
-        ]
-        fingerprints = self._on_fingerprint is not None
-        for at, result in vmaf.measure_all(pairs, self._model, fingerprints, self._inputs.scratch):
+        pairs = [vmaf.Pair(*(side.fetch() for side in self._pairs[row])) for row in rows]
+        scratch = self._inputs.scratch
+        for at, result in vmaf.measure_all(pairs, self._model, self._fingerprints, scratch):
             yield rows[at], result
-        for file in {side.file for row in rows for side in self._pairs[row]}:
-            if not isinstance(file, LocalFile):
-                file.local().unlink()
+        for side in {side.file: side for row in rows for side in self._pairs[row]}.values():
+            side.release()
 
     def _find_pairs(
         self, entry: Corpus, shard: pa.Table, rows: list[int] | None
-    ) -> dict[int, tuple[Footage, Footage]]:
+    ) -> dict[int, tuple[VideoFile, VideoFile]]:
         assert entry.clips and entry.references
         encodes = {file.name: file for file in self._inputs.tree(entry.clips)}
         references = self._inputs.tree(entry.references)
@@ -136,7 +125,7 @@ class Measurer:
             )
         index = index_of_files(pa.array([file.name for file in references]), entry.references)
         wanted = pc.coalesce(shard["reference"], shard["content"]).combine_chunks()
-        clips = shard.select(["video_path", *_RAW_FIELDS]).append_column("wanted", wanted)
+        clips = shard.select(["video_path", *RAW_FIELDS]).append_column("wanted", wanted)
         files, found, rows = {}, index.find(wanted), rows or list(range(len(clips)))
         for row, clip, at in zip(rows, clips.take(rows).to_pylist(), found[rows], strict=True):
             if (encode := encodes.get(clip["video_path"])) and at >= 0:
@@ -144,28 +133,20 @@ class Measurer:
             else:
                 self.causes[row] = _missing(encode, clip["wanted"], at, entry)
 
-        digests = self._digests(file for _, *pair in files.values() for file in pair)
-        stated = entry.raw.model_dump(exclude_none=True)
+        digests = hashed((file for _, *pair in files.values() for file in pair), self._inputs)
 
-        def footage(file: Source, fields: dict[str, object]) -> Footage:
-            is_raw = file.name.lower().endswith(RAW_SUFFIX)
-            raw = Raw(*map(fields.get, _RAW_FIELDS)) if is_raw else None  # type: ignore[arg-type]
-            return Footage(file, digests[file], raw)
+        def video(file: InputFile, *statements: dict[str, object]) -> VideoFile:
+            return VideoFile(file, digests[file], Raw.of(file.name, *statements))
 
         # A row's own size and format are its encode's, so for the reference `raw` comes first.
+        stated = entry.raw.model_dump()
         return {
-            row: (footage(encode, stated | _known(clip)), footage(reference, clip | stated))
+            row: (video(encode, clip, stated), video(reference, stated, clip))
             for row, (clip, encode, reference) in files.items()
         }
 
-    def _digests(self, files: Iterable[Source]) -> dict[Source, str]:
-        distinct = list(dict.fromkeys(files))
-        digests = ordered_map(lambda f: self._inputs.digests.of(f, "sha256"), distinct, 2 * WORKERS)
-        what = f"{self._name}: videos hashed"
-        return dict(zip(distinct, with_progress(digests, what, total=len(distinct)), strict=True))
 
-
-def _missing(encode: Source | None, reference: str | None, at: int, entry: Corpus) -> str:
+def _missing(encode: InputFile | None, reference: str | None, at: int, entry: Corpus) -> str:
     """Why a row has no pair of files."""
     if encode is None:
         return f"No one file in {entry.clips} has its name. Add or rename its video."
@@ -175,15 +156,6 @@ def _missing(encode: Source | None, reference: str | None, at: int, entry: Corpu
         f"{'Several files' if at == AMBIGUOUS else 'No file'} in {entry.references} could be its "
         f"reference '{reference}'. Give the file's name in a `reference` column."
     )
-
-
-def _known(clip: dict[str, object]) -> dict[str, object]:
-    return {name: value for name, value in clip.items() if value is not None}
-
-
-def _has_changed(file: Source) -> bool:
-    """A result must not be kept under the digest of bytes that it did not come from."""
-    return isinstance(file, LocalFile) and not file.is_unchanged()
 
 
 def _packed(table: pa.Table) -> bytes:

@@ -18,8 +18,8 @@ from mos_pipeline.ingest.rows import Rows
 from mos_pipeline.ingest.schema import UNMATCHED
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import cells, streams
+from mos_pipeline.store.files.local import InputFile
 from mos_pipeline.store.inputs import Inputs
-from mos_pipeline.store.sources import Source
 
 _TABLE = re.compile(r"\.(csv|tsv|xlsx?|ods|parquet|jsonl?|mat)(\.gz)?$", re.IGNORECASE)
 _DELIMITER = r"[,;\t|]"
@@ -67,7 +67,7 @@ class NameList:
         unused = self.rows["src"].filter(~self.rows.alive).to_pylist()
         return [f"These names in {self.key} match no clip: {some(unused)}."] if unused else []
 
-    def _read(self, file: Source, *, is_labels: bool) -> Rows:
+    def _read(self, file: InputFile, *, is_labels: bool) -> Rows:
         """A table's names, else one name a line. With no split of its own, a row says test."""
         binding = self._bind(file, is_labels=is_labels)
         rows = self._table(binding) if binding else self._lines(file)
@@ -82,7 +82,7 @@ class NameList:
             )
         return Rows.joined([rows])
 
-    def _bind(self, file: Source, *, is_labels: bool) -> Binding | None:
+    def _bind(self, file: InputFile, *, is_labels: bool) -> Binding | None:
         """The list as a table, with the columns that the entry states or else the usual ones."""
         own = self._settings.model_copy(update={"keep": [], "kind": "mos"})
         name_only = own.columns.model_validate({"src": own.columns.src})
@@ -123,7 +123,7 @@ class NameList:
             parts.append(_named_by_line(file, {line.line: line.text for line in ragged}))
         return Rows.joined(parts)
 
-    def _lines(self, file: Source) -> Rows:
+    def _lines(self, file: InputFile) -> Rows:
         lines = dict(enumerate(streams.whole_text(file).splitlines(), 1))
         rows = _named_by_line(file.name, lines)
         last = pc.replace_substring_regex(rows["line"], r"^.*[,;|\s]|^.*", "")

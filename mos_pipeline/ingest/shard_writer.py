@@ -12,9 +12,9 @@ from mos_pipeline.base.parallel import ordered_map, with_progress
 from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.entry import Entry
 from mos_pipeline.ingest.ledger import Ledger
+from mos_pipeline.ingest.parquet import parquet_writer
 from mos_pipeline.ingest.rows import Rows, Scores
 from mos_pipeline.ingest.schema import DROPS, SHARD, SHARD_LEDGER, WHERE_GIVEN
-from mos_pipeline.store.formats import parquet_writer
 
 
 @dataclass(frozen=True)

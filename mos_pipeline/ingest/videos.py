@@ -21,8 +21,8 @@ from mos_pipeline.ingest.rows import Rows
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import cells
 from mos_pipeline.store.digests import digest_of
+from mos_pipeline.store.files.local import InputFile, LocalFile
 from mos_pipeline.store.inputs import Inputs
-from mos_pipeline.store.sources import LocalFile, Source
 from mos_pipeline.store.versions import code_version
 
 _FACTS = ("width", "height", "framerate", "duration_s", "pix_fmt")
@@ -91,7 +91,7 @@ class Videos:
                     found = self._probe(digest or [file.address, file.stamp], path, local, row)
                     row |= {name: value for name, value in found.items() if row.get(name) is None}
 
-    def _hash(self, file: Source, local: Callable[[], Path]) -> str:
+    def _hash(self, file: InputFile, local: Callable[[], Path]) -> str:
         if isinstance(file, LocalFile):
             return self._digests.of(file, "sha256")
         digest = digest_of(LocalFile.at(local()), "sha256")
@@ -99,17 +99,15 @@ class Videos:
         return digest
 
     def _probe(self, content: object, path: str, local: Callable[[], Path], row: Facts) -> Facts:
-        stated = {name: row[name] or value for name, value in self._raw}
-        stated |= {name: int(stated[name]) for name in ("width", "height") if stated[name]}
-        suffix = Path(path).suffix.lower()
-        key = [content, suffix, stated if suffix == ".yuv" else None]
-        if known := self._probed.get(key):
-            return json.loads(known)
         from mos_pipeline.video.decoding import Raw, Undecodable, Video  # loads FFmpeg
         from mos_pipeline.video.probe import probe
 
+        raw = Raw.of(path, row, dict(self._raw))
+        key = [content, Path(path).suffix.lower(), raw and asdict(raw)]
+        if known := self._probed.get(key):
+            return json.loads(known)
         try:
-            facts = asdict(probe(Video(local(), Raw(**stated))))
+            facts = asdict(probe(Video(local(), raw)))
         except Undecodable as error:
             facts = {"cause": error.cause}
             if not error.lasting:
@@ -119,7 +117,7 @@ class Videos:
 
 
 @contextmanager
-def _on_disk(file: Source) -> Iterator[Callable[[], Path]]:
+def _on_disk(file: InputFile) -> Iterator[Callable[[], Path]]:
     """A way to get a local path. A remote file is downloaded when first asked for, and not kept."""
     local = cache(file.local)
     try:

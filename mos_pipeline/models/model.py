@@ -11,8 +11,8 @@ from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import Matrix
 from mos_pipeline.models.feeds import Feed, Parts, plan_feeds, width
 from mos_pipeline.models.runtime import load_session
+from mos_pipeline.store.files.local import InputFile
 from mos_pipeline.store.inputs import Inputs
-from mos_pipeline.store.sources import Source
 
 _LARGEST_HIDDEN_BATCH = 256
 
@@ -22,14 +22,14 @@ class Model:
 
     def __init__(
         self,
-        source: Source,
+        file: InputFile,
         inputs: Inputs,
         features: Sequence[str] | None,
         stated_inputs: Mapping[str, Parts],
         output: str | None = None,
     ) -> None:
-        self.name = source.name
-        self._session = load_session(source, inputs)
+        self.name = file.name
+        self._session = load_session(file, inputs)
         self._feeds = plan_feeds(self.name, self._session.get_inputs(), features, stated_inputs)
         self._output, self._column = self._choose_output(output)
         named = (part for feed in self._feeds for part in feed.parts if isinstance(part, str))

@@ -9,24 +9,24 @@ from typing import Any
 import onnxruntime as ort
 
 from mos_pipeline.base.errors import Refusal
+from mos_pipeline.store.files.local import InputFile
 from mos_pipeline.store.inputs import Inputs
-from mos_pipeline.store.sources import Source
 
 
-def load_session(source: Source, inputs: Inputs) -> Any:
+def load_session(file: InputFile, inputs: Inputs) -> Any:
     """The model, ready to run on one thread."""
-    names, path = _weight_files(source), source.local()
+    names, path = _weight_files(file), file.local()
     files = {}
     for name in names:
-        beside = posixpath.join(posixpath.dirname(source.name), name)
-        found = inputs.require([beside], f"It holds the weights of {source.name}.")
+        beside = posixpath.join(posixpath.dirname(file.name), name)
+        found = inputs.require([beside], f"It holds the weights of {file.name}.")
         files[name] = found[0].local()
-    if files and any(file.is_symlink() for file in (path, *files.values())):
+    if files and any(each.is_symlink() for each in (path, *files.values())):
         # ONNX Runtime follows no link out of the model's folder, as into a cache that DVC keeps.
         folder = Path(tempfile.mkdtemp(dir=inputs.scratch))
-        for name, file in (files | {path.name: path}).items():
+        for name, each in (files | {path.name: path}).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, folder / name)
+            shutil.copyfile(each, folder / name)
         path = folder / path.name
     ort.disable_telemetry_events()
     options = ort.SessionOptions()
@@ -36,14 +36,14 @@ def load_session(source: Source, inputs: Inputs) -> Any:
         return ort.InferenceSession(path, options, ["CPUExecutionProvider"])
     except Exception as error:  # noqa: BLE001 - ONNX Runtime's errors share no other base
         raise Refusal(
-            f"{source.name} does not load in ONNX Runtime {ort.__version__}: {error} Check that it "
+            f"{file.name} does not load in ONNX Runtime {ort.__version__}: {error} Check that it "
             "is a whole ONNX file and not a Git LFS pointer, or export it again."
         ) from None
 
 
-def _weight_files(source: Source) -> list[str]:
+def _weight_files(file: InputFile) -> list[str]:
     """The files beside a model that hold its weights, so that a change in them is noticed."""
-    data = source.local().read_bytes()
+    data = file.local().read_bytes()
     if b"location" not in data:
         return []
     import onnx
@@ -67,7 +67,7 @@ def _weight_files(source: Source) -> list[str]:
     for name in map(PureWindowsPath, names):
         if name.anchor or ".." in name.parts:
             raise Refusal(
-                f"{source.name} takes its weights from {name.as_posix()}, outside its folder. "
+                f"{file.name} takes its weights from {name.as_posix()}, outside its folder. "
                 "Export it again with the weights beside it."
             )
     return sorted(names)

@@ -28,7 +28,7 @@ from mos_pipeline.readers.records.json_document import ASIDE, parsing_json
 from mos_pipeline.readers.records.json_layouts import holds_records
 from mos_pipeline.readers.records.rows import records_table
 from mos_pipeline.readers.table import Options, Table, Unreadable, columns_table
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 # libvmaf prints these with printf, which is not JSON.
 _NAN = re.compile(r":\s*-?nan(?:\(ind\))?(?=\s*[,}])")
@@ -37,21 +37,21 @@ _STAT = re.compile(r"(\w+):\s*(\S+)")
 _SSIM_PLANES = ("Y", "U", "V", "R", "G", "B", "A", "All")
 
 
-def open_json_log(source: Source, options: Options) -> Table:
+def open_json_log(file: InputFile, options: Options) -> Table:
     """The JSON of libvmaf, run_vmaf or ffmpeg-quality-metrics."""
-    text, encoding = streams.decoded(source, options.encoding)
+    text, encoding = streams.decoded(file, options.encoding)
     try:
         log = from_json(text, cache_strings="keys")
     except ValueError:
-        with parsing_json(source.name):
+        with parsing_json(file.name):
             log = json.loads(_INF.sub(r"\1Infinity", _NAN.sub(":null", re.sub(ASIDE, "", text))))
     top = log if isinstance(log, dict) else {}
     frames = top["frames"] if "frames" in top else _merged(top)
     if not (frames and isinstance(frames, list)):
-        raise Refusal(f"{source.name} has no list of frames at its top. Give one log to a file.")
+        raise Refusal(f"{file.name} has no list of frames at its top. Give one log to a file.")
     rows = [_frame(frame) if isinstance(frame, dict) else frame for frame in frames]
     return replace(
-        _log_table(source.name, list(enumerate(rows, 1))),
+        _log_table(file.name, list(enumerate(rows, 1))),
         encoding=encoding,
         clip=_file_name(top.get("input_file_dist") or _under(top, "asset", "dis_path")),
         vmaf_model=_model(_under(top, "params", "model")),
@@ -59,16 +59,16 @@ def open_json_log(source: Source, options: Options) -> Table:
     )
 
 
-def open_xml_log(source: Source, options: Options) -> Table:
+def open_xml_log(file: InputFile, options: Options) -> Table:
     """libvmaf's XML."""
-    text, encoding = streams.decoded(source, options.encoding)
+    text, encoding = streams.decoded(file, options.encoding)
     frames, depth = [], 0
     about: dict[str, str] = {}
     try:
         for event, element in ElementTree.iterparse(io.StringIO(text.lstrip()), ("start", "end")):
             depth += 1 if event == "start" else -1
             if depth > limits.NESTING:
-                raise Refusal(f"{source.name} is nested over {limits.NESTING} levels deep.")
+                raise Refusal(f"{file.name} is nested over {limits.NESTING} levels deep.")
             if event == "end":
                 tag = element.tag.rpartition("}")[2]
                 if tag == "frame":
@@ -78,34 +78,34 @@ def open_xml_log(source: Source, options: Options) -> Table:
                 element.clear()
     except DefusedXmlException:
         raise Refusal(
-            f"{source.name} declares XML entities, which are never expanded. libvmaf writes none; "
+            f"{file.name} declares XML entities, which are never expanded. libvmaf writes none; "
             "use its log as written."
         ) from None
     except ParseError as error:
-        raise Refusal(f"{source.name} is broken XML ({error}). Write the log again.") from None
+        raise Refusal(f"{file.name} is broken XML ({error}). Write the log again.") from None
     if not frames:
-        raise Refusal(f"{source.name} is XML with no <frame> in it. Only libvmaf's XML is read.")
-    table, model = _log_table(source.name, list(enumerate(frames, 1))), _model(about.get("model"))
+        raise Refusal(f"{file.name} is XML with no <frame> in it. Only libvmaf's XML is read.")
+    table, model = _log_table(file.name, list(enumerate(frames, 1))), _model(about.get("model"))
     return replace(table, encoding=encoding, vmaf_model=model, tool_version=about.get("version"))
 
 
-def open_csv_log(source: Source, options: Options) -> Table:
+def open_csv_log(file: InputFile, options: Options) -> Table:
     """libvmaf's CSV. One that is damaged is read as any text table is."""
-    text, encoding = streams.decoded(source, options.encoding, limits.TEXT_TABLE_BYTES)
+    text, encoding = streams.decoded(file, options.encoding, limits.TEXT_TABLE_BYTES)
     header, *lines = (line.removesuffix(",") for line in text.strip("\r\n").splitlines())
     names = ["frame", *header.split(",")[1:]]
     with suppress(ValueError):
         if text.startswith("Frame") and lines and all(lines):
             matrix = np.loadtxt(lines, delimiter=",", comments=None, ndmin=2)
-            return replace(_matrix_table(source.name, names, matrix, 2), encoding=encoding)
-    table = open_delimited(source, options)
+            return replace(_matrix_table(file.name, names, matrix, 2), encoding=encoding)
+    table = open_delimited(file, options)
     return replace(table, columns=["frame", *table.columns[1:]], is_log=True)
 
 
-def open_stats(source: Source, options: Options) -> Table:
+def open_stats(file: InputFile, options: Options) -> Table:
     """The `stats_file` of ffmpeg's psnr or ssim filter."""
-    text, encoding = streams.decoded(source, options.encoding)
-    return replace(_log_table(source.name, list(_stats(text))), encoding=encoding)
+    text, encoding = streams.decoded(file, options.encoding)
+    return replace(_log_table(file.name, list(_stats(text))), encoding=encoding)
 
 
 def _stats(text: str) -> Iterator[tuple[int, Any]]:

@@ -15,34 +15,34 @@ from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.readers import streams
 from mos_pipeline.readers.records.rows import column
 from mos_pipeline.readers.table import Options, Table, columns_table
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 Variables = dict[tuple[str, ...], NDArray[Any]]  # matrices, by variable and field
 
 
-def open_npy(source: Source) -> Table:
+def open_npy(file: InputFile) -> Table:
     """A matrix with no header, or an array of records. Pickled objects are never loaded."""
-    content = io.BytesIO(streams.whole(source, limits.TEXT_TABLE_BYTES))
+    content = io.BytesIO(streams.whole(file, limits.TEXT_TABLE_BYTES))
     try:
         array = np.load(content, allow_pickle=False)
     except (ValueError, EOFError, MemoryError, SyntaxError, tokenize.TokenError) as error:
         raise Refusal(
-            f"{source.name} is not a plain NumPy array ({error}). Save a matrix of numbers, as in "
+            f"{file.name} is not a plain NumPy array ({error}). Save a matrix of numbers, as in "
             "np.save(path, np.asarray(rows, float))."
         ) from None
     if array.dtype.names and array.ndim == 1:
-        return columns_table(source.name, {key: _cells(array[key]) for key in array.dtype.names})
+        return columns_table(file.name, {key: _cells(array[key]) for key in array.dtype.names})
     if array.ndim not in (1, 2) or not array.size or array.dtype.kind not in "biufUS":
         raise Refusal(
-            f"{source.name} holds {array.dtype} of shape {array.shape}. Save a matrix of numbers "
+            f"{file.name} holds {array.dtype} of shape {array.shape}. Save a matrix of numbers "
             "with a row for each clip."
         )
-    return _bare(source.name, array.reshape(len(array), -1))
+    return _bare(file.name, array.reshape(len(array), -1))
 
 
-def open_matlab(source: Source, options: Options) -> Table:
+def open_matlab(file: InputFile, options: Options) -> Table:
     """Variables, fields and cell arrays of one length as columns; or a lone matrix, unnamed."""
-    loaded = _load(source)
+    loaded = _load(file)
     found = dict(part for key, value in loaded.items() for part in _matrices((key,), value))
     variables = {path: matrix for path, matrix in found.items() if matrix.size > 1} or found
     if len(variables) == 1:
@@ -50,9 +50,9 @@ def open_matlab(source: Source, options: Options) -> Table:
         header = [str(_scalar(cell)) for cell in matrix[0]] if matrix.dtype == object else []
         if header and len(matrix) > 1 and options.judge(header) == 1:
             return columns_table(
-                source.name, dict(zip(header, map(_cells, matrix[1:].T), strict=True))
+                file.name, dict(zip(header, map(_cells, matrix[1:].T), strict=True))
             )
-        return _bare(source.name, matrix.T if len(matrix) == 1 else matrix)
+        return _bare(file.name, matrix.T if len(matrix) == 1 else matrix)
 
     lengths = {
         max(matrix.shape) if 1 in matrix.shape else len(matrix) for matrix in variables.values()
@@ -62,32 +62,30 @@ def open_matlab(source: Source, options: Options) -> Table:
     if not tables or merits.count(max(merits)) > 1:
         shapes = (f"{'.'.join(path)} ({len(m)}x{m.shape[1]})" for path, m in variables.items())
         raise Refusal(
-            f"{source.name} does not hold one table: it has {some(shapes, 12) or 'no array'}. "
+            f"{file.name} does not hold one table: it has {some(shapes, 12) or 'no array'}. "
             "Save only variables with a row for each clip. Convert a `table` with table2struct, "
             "and a `string` with cellstr."
         )
-    return columns_table(source.name, tables[merits.index(max(merits))])
+    return columns_table(file.name, tables[merits.index(max(merits))])
 
 
-def _load(source: Source) -> dict[str, Any]:
+def _load(file: InputFile) -> dict[str, Any]:
     from scipy.io import loadmat, whosmat
 
-    data = streams.whole(source, limits.TEXT_TABLE_BYTES)
+    data = streams.whole(file, limits.TEXT_TABLE_BYTES)
     if data.startswith(b"MATLAB 7.3"):
         raise Refusal(
-            f"{source.name} is in MATLAB's format 7.3, which is not read. Load it in MATLAB, and "
+            f"{file.name} is in MATLAB's format 7.3, which is not read. Load it in MATLAB, and "
             "write it again with save(FILE, '-v7')."
         )
     try:
         size = sum(math.prod(shape) for _, shape, _ in whosmat(io.BytesIO(data)))
-        streams.check_expansion(source.name, len(data), size)
+        streams.check_expansion(file.name, len(data), size)
         loaded = loadmat(io.BytesIO(data))
     except Refusal:
         raise
     except Exception as error:  # noqa: BLE001 - SciPy's parser fails in a dozen ways
-        raise Refusal(
-            f"{source.name} is not a whole MATLAB file ({error}). Save it again."
-        ) from None
+        raise Refusal(f"{file.name} is not a whole MATLAB file ({error}). Save it again.") from None
     return {key: value for key, value in loaded.items() if not key.startswith("__")}
 
 

@@ -13,7 +13,7 @@ from mos_pipeline.readers.records.json_document import ASIDE, open_json_document
 from mos_pipeline.readers.records.json_lines import open_json_lines
 from mos_pipeline.readers.records.sureal import open_sureal
 from mos_pipeline.readers.table import Options, Table
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 _JSON_LOG = re.compile(
     rb'"(frames"\s*:\s*\[\s*\{[^{}]*"(frameNum|metrics)|(vmaf|psnr|ssim|vif|msad)"\s*:\s*\[\s*\{[^{}]*"n)"'
@@ -27,52 +27,52 @@ _NOT_TABLES = {
 }
 
 
-def open_table(source: Source, options: Options) -> Table:
+def open_table(file: InputFile, options: Options) -> Table:
     """The table in a file of any format that is read."""
-    table = _open(source, options)
+    table = _open(file, options)
     if len(table.columns) > limits.COLUMNS:
         raise Refusal(
-            f"{source.name} has over {limits.COLUMNS:,} columns, which is the limit. Save it with "
+            f"{file.name} has over {limits.COLUMNS:,} columns, which is the limit. Save it with "
             "one row to a clip, vote or frame."
         )
     return table
 
 
-def _open(source: Source, options: Options) -> Table:
-    head = streams.head(source)
+def _open(file: InputFile, options: Options) -> Table:
+    head = streams.head(file)
     if head.startswith(b"PAR1"):
-        return open_parquet(source)
+        return open_parquet(file)
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return open_workbook(source, options)
+        return open_workbook(file, options)
     if head.startswith(b"\x93NUMPY"):
-        return open_npy(source)
-    suffix = source.name.lower().removesuffix(".gz").rpartition(".")[2]
+        return open_npy(file)
+    suffix = file.name.lower().removesuffix(".gz").rpartition(".")[2]
     if re.match(rb"MATLAB \d\.\d MAT-file", head) or (suffix == "mat" and b"\0" in head[:4]):
-        return open_matlab(source, options)
+        return open_matlab(file, options)
 
     # The signs of a text format are ASCII, in whichever encoding the rest is.
     start = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
     for opening, kind in _NOT_TABLES.items():
         if start[: len(opening)].lower() == opening:
-            raise Refusal(f"{source.name} is not a table but {kind}.")
+            raise Refusal(f"{file.name} is not a table but {kind}.")
     if re.match(rb"<(\?xml|!|VMAF)", start):
-        return logs.open_xml_log(source, options)
+        return logs.open_xml_log(file, options)
     if re.match(rb"Frame,.*,\r?\n", start):
-        return logs.open_csv_log(source, options)
+        return logs.open_csv_log(file, options)
     if _STATS.search(start[:2048]):
-        return logs.open_stats(source, options)
+        return logs.open_stats(file, options)
     if suffix == "py":
-        return open_sureal(source, options)
+        return open_sureal(file, options)
     if start.startswith((b"```", b"#", b"//")):
         start = re.sub(ASIDE.encode(), b"", start).lstrip()
     if not (suffix in ("json", "jsonl", "ndjson") or re.match(rb'(\[\s*)?\{\s*"', start)):
-        return open_delimited(source, options)
+        return open_delimited(file, options)
     if _JSON_LOG.search(start):
-        return logs.open_json_log(source, options)
+        return logs.open_json_log(file, options)
     if _is_one_document(start, named_lines=suffix in ("jsonl", "ndjson")):
-        return open_json_document(source, options)
+        return open_json_document(file, options)
     is_utf8 = options.encoding in (None, "utf-8") and b"\0" not in head[:4]
-    return open_json_lines(source, options.encoding, is_utf8=is_utf8)
+    return open_json_lines(file, options.encoding, is_utf8=is_utf8)
 
 
 def _is_one_document(start: bytes, *, named_lines: bool) -> bool:

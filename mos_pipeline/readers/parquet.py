@@ -12,35 +12,35 @@ from mos_pipeline.base import limits
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.readers import streams
 from mos_pipeline.readers.table import BLOCK_ROWS, Block, Table
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 
-def open_parquet(source: Source) -> Table:
+def open_parquet(file: InputFile) -> Table:
     """The file's columns. A gzipped file is unpacked into memory."""
-    with source.local().open("rb") as plain:
+    with file.local().open("rb") as plain:
         is_plain = plain.read(4) == b"PAR1"
     content = (
-        source.local() if is_plain else pa.py_buffer(streams.whole(source, limits.TEXT_TABLE_BYTES))
+        file.local() if is_plain else pa.py_buffer(streams.whole(file, limits.TEXT_TABLE_BYTES))
     )
-    with _opened(source.name, content) as file:
-        columns = file.schema_arrow.names
+    with _opened(file.name, content) as parquet:
+        columns = parquet.schema_arrow.names
 
     def blocks(wanted: Sequence[int]) -> Iterator[Block]:
         first = 1
-        with _opened(source.name, content) as file:
-            for batch in file.iter_batches(BLOCK_ROWS, columns=[columns[at] for at in wanted]):
+        with _opened(file.name, content) as parquet:
+            for batch in parquet.iter_batches(BLOCK_ROWS, columns=[columns[at] for at in wanted]):
                 cells = {at: _flat(batch[columns[at]]) for at in wanted}
                 yield Block(np.arange(first, first + len(batch)), cells)
                 first += len(batch)
 
-    return Table(source.name, columns, blocks)
+    return Table(file.name, columns, blocks)
 
 
 @contextmanager
 def _opened(name: str, content: Path | pa.Buffer) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(content, pre_buffer=False) as file:
-            yield file
+        with pq.ParquetFile(content, pre_buffer=False) as parquet:
+            yield parquet
     except (pa.ArrowException, OSError, KeyError) as error:
         raise Refusal(f"{name} is not readable Parquet ({error}). Write it again.") from None
 

@@ -9,25 +9,23 @@ from mos_pipeline.base import limits
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.text import decode
 from mos_pipeline.readers.table import BLOCK_BYTES
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 HEAD_BYTES = 2**16
 
 
-def pieces(source: Source, size: int, overrun: int = 0) -> Generator[bytes, None, None]:
+def pieces(file: InputFile, size: int, overrun: int = 0) -> Generator[bytes, None, None]:
     """The content, gunzipped if need be. A piece takes up to `overrun` more bytes to end a line."""
-    path = source.local()
-    with path.open("rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    path = file.local()
+    with path.open("rb") as stored:
+        stream = gzip.GzipFile(fileobj=stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
         try:
             while data := stream.read(size) + stream.readline(overrun):
-                if stream is not file:
-                    check_expansion(source.name, path.stat().st_size, stream.tell())
+                if stream is not stored:
+                    check_expansion(file.name, path.stat().st_size, stream.tell())
                 yield data
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise Refusal(
-                f"{source.name} is a damaged gzip file ({error}). Copy it again."
-            ) from None
+            raise Refusal(f"{file.name} is a damaged gzip file ({error}). Copy it again.") from None
 
 
 def check_expansion(name: str, packed_size: int, size: int) -> None:
@@ -39,35 +37,35 @@ def check_expansion(name: str, packed_size: int, size: int) -> None:
         )
 
 
-def head(source: Source) -> bytes:
+def head(file: InputFile) -> bytes:
     """Enough of the content to tell its format."""
-    with closing(pieces(source, HEAD_BYTES)) as content:
+    with closing(pieces(file, HEAD_BYTES)) as content:
         return next(content, b"")
 
 
-def whole(source: Source, limit: int) -> bytes:
+def whole(file: InputFile, limit: int) -> bytes:
     """All of the content, or a refusal if there is more than `limit`."""
-    parts, size, on_disk = [], 0, source.local().stat().st_size
-    for part in pieces(source, min(BLOCK_BYTES, on_disk + HEAD_BYTES)):
+    parts, size, on_disk = [], 0, file.local().stat().st_size
+    for part in pieces(file, min(BLOCK_BYTES, on_disk + HEAD_BYTES)):
         parts.append(part)
         if max(size := size + len(part), on_disk) > limit:
             raise Refusal(
-                f"{source.name} is over {limit // limits.MIB:,} MiB, the limit for its format. "
+                f"{file.name} is over {limit // limits.MIB:,} MiB, the limit for its format. "
                 "Split it, or save it as Parquet or JSON Lines."
             )
     return b"".join(parts)
 
 
 def decoded(
-    source: Source, encoding: str | None = None, limit: int = limits.DOCUMENT_BYTES
+    file: InputFile, encoding: str | None = None, limit: int = limits.DOCUMENT_BYTES
 ) -> tuple[str, str]:
     """All of the content as text, and its encoding."""
-    return decode(whole(source, limit), source.name, encoding)
+    return decode(whole(file, limit), file.name, encoding)
 
 
-def whole_text(source: Source, encoding: str | None = None) -> str:
+def whole_text(file: InputFile, encoding: str | None = None) -> str:
     """All of the content as text."""
-    return decoded(source, encoding)[0]
+    return decoded(file, encoding)[0]
 
 
 def long_line(name: str, line: int) -> Refusal:

@@ -7,6 +7,7 @@ bars and histograms are rows of a table there.
 import base64
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -14,7 +15,7 @@ from matplotlib.figure import Figure
 Points = Sequence[Sequence[float]]
 
 _GREY, _BLUE, _ORANGE = "#7d8696", "#3b82f6", "#ea7c1c"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,

@@ -7,17 +7,17 @@ from typing import Any, Literal
 import xxhash
 
 from mos_pipeline.store.cache import Cache
+from mos_pipeline.store.files.local import InputFile, LocalFile
 from mos_pipeline.store.seals import fingerprint
-from mos_pipeline.store.sources import LocalFile, Source
 
 # Inputs and videos get SHA-256, which people can quote. Outputs get XXH128, ten times faster.
 Algorithm = Literal["sha256", "xxh128"]
 _HASHERS: dict[Algorithm, Any] = {"sha256": hashlib.sha256, "xxh128": xxhash.xxh3_128}
 
 
-def digest_of(source: Source, algorithm: Algorithm) -> str:
+def digest_of(file: InputFile, algorithm: Algorithm) -> str:
     """Read the whole file for its digest."""
-    with source.open() as stream:
+    with file.open() as stream:
         return hashlib.file_digest(stream, _HASHERS[algorithm]).hexdigest()  # type: ignore[call-overload]
 
 
@@ -27,30 +27,30 @@ class Digests:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
 
-    def of(self, source: Source, algorithm: Algorithm) -> str:
+    def of(self, file: InputFile, algorithm: Algorithm) -> str:
         """The file's digest, read only if it is not known."""
-        if known := self.recall(source, algorithm):
+        if known := self.recall(file, algorithm):
             return known
-        _let_the_clock_tick(source)
-        digest = digest_of(source, algorithm)
-        self.remember(source, algorithm, digest)
+        _let_the_clock_tick(file)
+        digest = digest_of(file, algorithm)
+        self.remember(file, algorithm, digest)
         return digest
 
-    def recall(self, source: Source, algorithm: Algorithm) -> str | None:
+    def recall(self, file: InputFile, algorithm: Algorithm) -> str | None:
         """The digest noted for the file as it is now."""
-        note = self._cache.read(fingerprint(source.address, algorithm)) or b""
+        note = self._cache.read(fingerprint(file.address, algorithm)) or b""
         digest, _, seal = note.decode(errors="replace").partition(" ")
-        return digest if seal == fingerprint(source.stamp, digest) else None
+        return digest if seal == fingerprint(file.stamp, digest) else None
 
-    def remember(self, source: Source, algorithm: Algorithm, digest: str) -> None:
+    def remember(self, file: InputFile, algorithm: Algorithm, digest: str) -> None:
         """Note a digest that was taken elsewhere."""
-        note = f"{digest} {fingerprint(source.stamp, digest)}"
-        self._cache.write(fingerprint(source.address, algorithm), note.encode())
+        note = f"{digest} {fingerprint(file.stamp, digest)}"
+        self._cache.write(fingerprint(file.address, algorithm), note.encode())
 
 
-def _let_the_clock_tick(source: Source) -> None:
+def _let_the_clock_tick(file: InputFile) -> None:
     """Wait until a further write to a file just written would be sure to change its stamp."""
-    if isinstance(source, LocalFile):
-        changed = source.local().stat().st_ctime
+    if isinstance(file, LocalFile):
+        changed = file.local().stat().st_ctime
         tick = 2.0 if changed.is_integer() else 0.02
         time.sleep(min(tick, max(0.0, changed + tick - time.time())))

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from mos_pipeline.base.errors import Refusal, did_you_mean
 from mos_pipeline.base.parallel import WORKERS
-from mos_pipeline.store import s3
 from mos_pipeline.store.cache import Cache
 from mos_pipeline.store.digests import Digests
+from mos_pipeline.store.files import s3
+from mos_pipeline.store.files.local import InputFile, find_local
 from mos_pipeline.store.seals import fingerprint
-from mos_pipeline.store.sources import Source, find_local
 
 # For each pattern asked for, the digest of every file that it found.
 Reads = dict[str, dict[str, str]]
@@ -40,11 +40,11 @@ class Inputs:
         self.digests = Digests(self.cache)
         self._hashing = ThreadPoolExecutor(WORKERS)
         self._skip = skip  # so that a glob such as **/*.jsonl does not feed outputs back in
-        self._files: dict[str, list[Source]] = {}
-        self._trees: dict[str, list[Source]] = {}
-        self._hashed: dict[Source, Future[str]] = {}
+        self._files: dict[str, list[InputFile]] = {}
+        self._trees: dict[str, list[InputFile]] = {}
+        self._hashed: dict[InputFile, Future[str]] = {}
 
-    def find(self, pattern: str) -> list[Source]:
+    def find(self, pattern: str) -> list[InputFile]:
         """The file of this name, else those that the glob matches."""
         if pattern not in self._files:
             self._files[pattern] = self._look(pattern)
@@ -53,17 +53,19 @@ class Inputs:
                 self._hashed |= {file: self._hashing.submit(self._digest, file) for file in files}
         return self._files[pattern]
 
-    def require(self, patterns: Iterable[str], remedy: str = "Correct the path.") -> list[Source]:
+    def require(
+        self, patterns: Iterable[str], remedy: str = "Correct the path."
+    ) -> list[InputFile]:
         """Every file that the patterns match, once each. A pattern that matches none is refused."""
-        found: dict[str, Source] = {}
+        found: dict[str, InputFile] = {}
         for pattern in patterns:
             if not self.find(pattern):
                 raise Refusal(f"{self._describe_missing(pattern)} {remedy}")
-            for source in self.find(pattern):
-                found.setdefault(source.address, source)
+            for file in self.find(pattern):
+                found.setdefault(file.address, file)
         return list(found.values())
 
-    def tree(self, folder: str) -> list[Source]:
+    def tree(self, folder: str) -> list[InputFile]:
         """All files below a folder. They are watched by their stamps, and not read."""
         if folder not in self._trees:
             self._trees[folder] = self._look(_below(folder))
@@ -92,11 +94,11 @@ class Inputs:
         asked = self._files | {_below(folder): files for folder, files in self._trees.items()}
         return next((key for key, files in asked.items() if self._look(key) != files), None)
 
-    def _digest(self, source: Source) -> str:
-        is_remote = isinstance(source, s3.S3Object)
-        return source.stamp if is_remote else "sha256:" + self.digests.of(source, "sha256")
+    def _digest(self, file: InputFile) -> str:
+        is_remote = isinstance(file, s3.S3Object)
+        return file.stamp if is_remote else "sha256:" + self.digests.of(file, "sha256")
 
-    def _look(self, pattern: str) -> list[Source]:
+    def _look(self, pattern: str) -> list[InputFile]:
         if pattern.startswith(s3.SCHEME):
             return s3.find_objects(pattern, self.scratch / "downloads")
         return find_local(self.folder, pattern, self._skip)

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from mos_pipeline.base.outcome import Typed
 from mos_pipeline.store.digests import digest_of
+from mos_pipeline.store.files.local import LocalFile
 from mos_pipeline.store.inputs import Inputs
 from mos_pipeline.store.outputs import Outputs
 from mos_pipeline.store.receipts import Receipt
-from mos_pipeline.store.sources import LocalFile
-from mos_pipeline.store.streaming import Sink
 from mos_pipeline.store.versions import code_version
+from mos_pipeline.store.writers.streaming import Sink
 
 
 class Check(NamedTuple):

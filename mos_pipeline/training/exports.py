@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.corpus.examples import Clips
-from mos_pipeline.store.formats import BATCH_ROWS, parquet_writer
-from mos_pipeline.store.s3 import SCHEME
+from mos_pipeline.ingest.parquet import parquet_writer
+from mos_pipeline.store.files.s3 import SCHEME
+from mos_pipeline.store.writers.tables import BATCH_ROWS
 
 Stage = Callable[[str], Path]  # where to write the file of this name
 

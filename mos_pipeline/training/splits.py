@@ -8,8 +8,9 @@ from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.corpus.clues import OWN
 from mos_pipeline.corpus.shards import Shard
 from mos_pipeline.corpus.sources import create_sourced_rows
+from mos_pipeline.ingest.parquet import write_parquet
 from mos_pipeline.manifest import Splits
-from mos_pipeline.store.formats import BATCH_ROWS, write_parquet
+from mos_pipeline.store.writers.tables import BATCH_ROWS
 
 SPLITS = ("train", "val", "test")
 

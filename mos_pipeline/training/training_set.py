@@ -9,8 +9,9 @@ import pyarrow.parquet as pq
 
 from mos_pipeline.base import engine
 from mos_pipeline.base.errors import Refusal, some
+from mos_pipeline.ingest.parquet import parquet_writer
 from mos_pipeline.readers import cells
-from mos_pipeline.store.formats import BATCH_ROWS, parquet_writer
+from mos_pipeline.store.writers.tables import BATCH_ROWS
 
 _ADDED = pa.schema({"source_id": "string", "split": "string", "official_test": "bool"})
 

@@ -16,10 +16,9 @@ from av.container import InputContainer
 from av.filter import Graph
 from av.filter.context import FilterContext
 
+from mos_pipeline.video.raw import RAW_SUFFIX, raw_fault
 from mos_pipeline.video.raw import Raw as Raw
-from mos_pipeline.video.raw import raw_fault
 
-RAW_SUFFIX = ".yuv"
 # Formats that hold their own frames. Playlists and image sequences would open other files.
 FORMATS = (
     "apng,apv,asf,av1,avi,avs2,avs3,dirac,dnxhd,dv,evc,flv,gif,h261,h263,h264,hevc,ivf,live_flv,"

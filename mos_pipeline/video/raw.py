@@ -1,12 +1,16 @@
 """Headerless .yuv files: the geometry that a user states, and whether the bytes bear it out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 
+RAW_SUFFIX = ".yuv"
+RAW_FIELDS = ("width", "height", "pix_fmt", "framerate")
 _SAMPLES = 2**16  # How many are read, from the middle of the middle frame's first plane.
 
 
@@ -18,6 +22,17 @@ class Raw:
     height: int | None = None
     pix_fmt: str | None = None
     framerate: float | None = None
+
+    @classmethod
+    def of(cls, name: str, *statements: Mapping[str, Any]) -> Self | None:
+        """For a .yuv file, each field as the first statement to have it says; else None."""
+        if not name.lower().endswith(RAW_SUFFIX):
+            return None
+        width, height, pix_fmt, rate = (
+            next((said[field] for said in statements if said.get(field)), None)
+            for field in RAW_FIELDS
+        )
+        return cls(width and int(width), height and int(height), pix_fmt, rate)
 
 
 def raw_fault(path: Path, raw: Raw) -> str | None:

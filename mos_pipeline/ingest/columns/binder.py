@@ -13,7 +13,7 @@ from mos_pipeline.ingest.columns.binding import Binding
 from mos_pipeline.ingest.schema import SHARD, TRAINING_COLUMNS
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import Options, Table, open_table
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 Keys = Sequence[str | None]  # normalised headers, None where a column is not free
 
@@ -39,7 +39,7 @@ class Binder:
             rare = words.rare.split()
             self._ranks[field] = [*({key} for key in preferred), usual, *({key} for key in rare)]
 
-    def open(self, file: Source) -> Table:
+    def open(self, file: InputFile) -> Table:
         """The file's table, from the header that names most of the required fields."""
         return open_table(file, self.options())
 

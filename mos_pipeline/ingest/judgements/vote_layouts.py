@@ -13,10 +13,10 @@ from mos_pipeline.ingest.columns.binding import Binding
 from mos_pipeline.ingest.entry import Entry
 from mos_pipeline.ingest.judgements.rater_columns import GAP, find_raters, is_text
 from mos_pipeline.readers import Table, cells, open_table
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 
-def bind_votes(entry: Entry, file: Source, scale: Scale) -> Binding:
+def bind_votes(entry: Entry, file: InputFile, scale: Scale) -> Binding:
     """A file's columns by role. A long table has no `raters`; a bare matrix has no `src`."""
     binder = Binder(entry.name, entry.settings, VOTE_FIELDS, ["src"])
     table = binder.open(file)

@@ -17,33 +17,33 @@ from mos_pipeline.readers.grids.grid import grid_table
 from mos_pipeline.readers.grids.layout import SAMPLE_ROWS, Layout, find_layout
 from mos_pipeline.readers.grids.lines import Grid
 from mos_pipeline.readers.table import BLOCK_BYTES, Options, Table, Unreadable
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 # In order of precedence: a comma may be a decimal mark, and a space part of a name.
 DELIMITERS = "\t;|, "
 _LINES_IN_A_CELL = 100
 
 
-def open_delimited(source: Source, options: Options) -> Table:
+def open_delimited(file: InputFile, options: Options) -> Table:
     """The table under the delimiter that gives the best header."""
-    text, encoding = streams.decoded(source, options.encoding, limits.TEXT_TABLE_BYTES)
+    text, encoding = streams.decoded(file, options.encoding, limits.TEXT_TABLE_BYTES)
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").removesuffix("\x1a")
-    _, opening = next(_chunks(text, source.name), (1, pa.array([], pa.string())))
+    _, opening = next(_chunks(text, file.name), (1, pa.array([], pa.string())))
     if pc.any(pc.match_substring(opening[:1], "\0")).as_py():
         raise Refusal(
-            f"{source.name} is not a table that can be read. Save it as CSV, xlsx, Parquet or "
+            f"{file.name} is not a table that can be read. Save it as CSV, xlsx, Parquet or "
             "JSON Lines. If it is UTF-16 with no byte-order mark, set encoding: utf-16-le."
         )
     sample = opening[:SAMPLE_ROWS]
     layouts = {mark: _layout(sample, mark, options) for mark in options.delimiter or DELIMITERS}
     delimiter = max(layouts, key=lambda mark: layouts[mark].merit)
     if delimiter == "," and not (options.delimiter or layouts[","].has_header):
-        _refuse_decimal_commas(source.name, sample)
+        _refuse_decimal_commas(file.name, sample)
 
     def grids() -> Iterator[Grid]:
-        return ordered_map(lambda chunk: _split(*chunk, delimiter), _chunks(text, source.name))
+        return ordered_map(lambda chunk: _split(*chunk, delimiter), _chunks(text, file.name))
 
-    return replace(grid_table(source.name, layouts[delimiter], grids, options), encoding=encoding)
+    return replace(grid_table(file.name, layouts[delimiter], grids, options), encoding=encoding)
 
 
 def _layout(lines: pa.Array, delimiter: str, options: Options) -> Layout:

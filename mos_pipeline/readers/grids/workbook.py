@@ -19,14 +19,14 @@ from mos_pipeline.readers.grids.grid import grid_table, keys_of
 from mos_pipeline.readers.grids.layout import SAMPLE_ROWS, Layout, find_layout
 from mos_pipeline.readers.grids.lines import Grid
 from mos_pipeline.readers.table import Block, Options, Table
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 _BLOCK_CELLS = 500_000
 
 
-def open_workbook(source: Source, options: Options) -> Table:
+def open_workbook(file: InputFile, options: Options) -> Table:
     """The stated sheets, else the one with a usable header, else the nearest to having one."""
-    name, data = source.name, streams.whole(source, limits.DOCUMENT_BYTES)
+    name, data = file.name, streams.whole(file, limits.DOCUMENT_BYTES)
     try:
         parts = xlsx.Parts(name, data)
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))

@@ -12,7 +12,7 @@ from mos_pipeline.readers.records.json_layouts import holds_records, records_in
 from mos_pipeline.readers.records.rows import Numbered, records_table
 from mos_pipeline.readers.records.sureal import sureal_table
 from mos_pipeline.readers.table import Options, Table
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 ASIDE = r"(?m)^[ \t]*(```|#|//).*"  # a Markdown fence or a comment, on a line of its own
 
@@ -21,22 +21,22 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 _BETWEEN = re.compile(r"[\s,]*")
 
 
-def open_json_document(source: Source, options: Options) -> Table:
+def open_json_document(file: InputFile, options: Options) -> Table:
     """An array of records, a run of objects, or one object that holds a table."""
-    text, encoding = streams.decoded(source, options.encoding)
+    text, encoding = streams.decoded(file, options.encoding)
     text = re.sub(ASIDE, "", text)
-    with parsing_json(source.name):
+    with parsing_json(file.name):
         values = _values(text, len(text) - len(text.lstrip()))
         if len(values) == 1 and isinstance(document := values[0][1], dict):
             if "dis_videos" in document:
                 lines = [line for line, _ in _array_under("dis_videos", text)]
-                return replace(sureal_table(source.name, document, lines), encoding=encoding)
-            records = records_in(source.name, document, options.judge)
+                return replace(sureal_table(file.name, document, lines), encoding=encoding)
+            records = records_in(file.name, document, options.judge)
             keys = [key for key, value in document.items() if holds_records(value)]
             lines = [line for key in keys for line, _ in _array_under(key, text)]
             numbers = lines if len(lines) == len(records) else range(1, len(records) + 1)
             values = list(zip(numbers, records, strict=True))
-    return replace(records_table(source.name, values), encoding=encoding)
+    return replace(records_table(file.name, values), encoding=encoding)
 
 
 @contextmanager

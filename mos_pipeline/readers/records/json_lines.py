@@ -21,7 +21,7 @@ from mos_pipeline.readers import streams
 from mos_pipeline.readers.records.json_document import ASIDE
 from mos_pipeline.readers.records.rows import Numbered, records_block
 from mos_pipeline.readers.table import BLOCK_BYTES, Block, Table, Unreadable
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 _ASIDE = re.compile(ASIDE.encode())
 _CHUNK_BYTES = 2 * BLOCK_BYTES
@@ -38,17 +38,17 @@ Chunk = tuple[range, bytes]  # line numbers, and those lines
 Seen = Mapping[str, type]  # the type of each key's values
 
 
-def open_json_lines(source: Source, encoding: str | None, *, is_utf8: bool) -> Table:
+def open_json_lines(file: InputFile, encoding: str | None, *, is_utf8: bool) -> Table:
     """Keys become columns as they appear. Only UTF-8 is read without holding the whole file."""
     columns: list[str] = []
     kinds: dict[str, type] = {}
     recoded = None
     if not is_utf8:
-        text, encoding = streams.decoded(source, encoding, limits.TEXT_TABLE_BYTES)
+        text, encoding = streams.decoded(file, encoding, limits.TEXT_TABLE_BYTES)
         recoded = text.encode(errors="replace")
 
     def chunks(size: int) -> Iterator[Chunk]:
-        return _chunks(source, recoded, size)
+        return _chunks(file, recoded, size)
 
     def learn(seen: Seen) -> None:
         for key, kind in seen.items():
@@ -72,19 +72,17 @@ def open_json_lines(source: Source, encoding: str | None, *, is_utf8: bool) -> T
         learn(_kinds(_records(_lines(chunk))))
         if columns:
             break
-    return Table(source.name, columns, blocks, find_late_columns, encoding=encoding or "utf-8")
+    return Table(file.name, columns, blocks, find_late_columns, encoding=encoding or "utf-8")
 
 
-def _chunks(source: Source, recoded: bytes | None, size: int) -> Iterator[Chunk]:
+def _chunks(file: InputFile, recoded: bytes | None, size: int) -> Iterator[Chunk]:
     first = 1
-    for data in (
-        streams.pieces(source, size, limits.LINE_BYTES + 1) if recoded is None else [recoded]
-    ):
+    for data in streams.pieces(file, size, limits.LINE_BYTES + 1) if recoded is None else [recoded]:
         if b"\n" not in data:  # a classic Mac file
             data = data.replace(b"\r", b"\n")
         count = int(np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n"))) + 1
         if len(data) - data.rfind(b"\n", 0, -1) > limits.LINE_BYTES:
-            raise streams.long_line(source.name, first + count - 1)
+            raise streams.long_line(file.name, first + count - 1)
         yield range(first, first + count), data
         first += count
 

@@ -12,20 +12,20 @@ from mos_pipeline.readers import streams
 from mos_pipeline.readers.records.literals import Assignments
 from mos_pipeline.readers.records.rows import Numbered, records_table
 from mos_pipeline.readers.table import Options, Table
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 # SUREAL's keys, and the columns that they become.
 _LABELS = {"mos": "mos", "dmos": "dmos", "groundtruth": "score", "groundtruth_std": "std"}
 _FORMAT = {"width": "width", "height": "height", "yuv_fmt": "pix_fmt"}
 
 
-def open_sureal(source: Source, options: Options) -> Table:
+def open_sureal(file: InputFile, options: Options) -> Table:
     """A dataset in Python, which is parsed and never executed."""
-    text, encoding = streams.decoded(source, options.encoding, limits.SCRIPT_BYTES)
-    assigned = Assignments(source.name, text)
+    text, encoding = streams.decoded(file, options.encoding, limits.SCRIPT_BYTES)
+    assigned = Assignments(file.name, text)
     dataset = {key: assigned.get(key) for key in ("ref_videos", "dis_videos", *_FORMAT)}
-    lines = [assigned.lines.get(id(video), 1) for video in _videos(source.name, dataset, "dis")]
-    return replace(sureal_table(source.name, dataset, lines), encoding=encoding)
+    lines = [assigned.lines.get(id(video), 1) for video in _videos(file.name, dataset, "dis")]
+    return replace(sureal_table(file.name, dataset, lines), encoding=encoding)
 
 
 def sureal_table(name: str, dataset: dict[str, Any], lines: Sequence[int]) -> Table:

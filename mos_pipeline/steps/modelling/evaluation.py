@@ -4,8 +4,8 @@ from mos_pipeline.evaluation.judging import judge
 from mos_pipeline.evaluation.outcome import EvaluationOutcome
 from mos_pipeline.manifest import Evaluation
 from mos_pipeline.steps.modelling.upstream import upstream_clips, upstream_model
-from mos_pipeline.store.formats import describe_frame, write_csv
 from mos_pipeline.store.step import Work
+from mos_pipeline.store.writers.tables import describe_frame, write_csv
 
 _SHOWN = ("predictor", "n", "plcc", "srocc", "krocc", "rmse", "rmse_low", "rmse_high")
 

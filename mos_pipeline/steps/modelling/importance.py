@@ -8,8 +8,8 @@ from mos_pipeline.importance.outcome import StudyOutcome
 from mos_pipeline.importance.study import run_study
 from mos_pipeline.manifest import Study
 from mos_pipeline.steps.modelling.upstream import upstream_of_study
-from mos_pipeline.store.formats import describe_frame, write_csv
 from mos_pipeline.store.step import Work
+from mos_pipeline.store.writers.tables import describe_frame, write_csv
 
 
 def compute(work: Work, name: str, study: Study, is_built: bool) -> StudyOutcome:

@@ -3,8 +3,8 @@
 from mos_pipeline.manifest import Recipe
 from mos_pipeline.steps.modelling.upstream import upstream_clips
 from mos_pipeline.steps.names import model_file
-from mos_pipeline.store.formats import describe_frame, write_csv
 from mos_pipeline.store.step import Work
+from mos_pipeline.store.writers.tables import describe_frame, write_csv
 from mos_pipeline.training.fitting.model import train
 from mos_pipeline.training.fitting.outcome import ModelOutcome
 

@@ -4,8 +4,8 @@ from mos_pipeline.importance.outcome import StudyOutcome
 from mos_pipeline.importance.sample import draw_sample
 from mos_pipeline.manifest import Study
 from mos_pipeline.steps.modelling.upstream import upstream_of_study
-from mos_pipeline.store.formats import describe_frame, write_csv
 from mos_pipeline.store.step import Work
+from mos_pipeline.store.writers.tables import describe_frame, write_csv
 from mos_pipeline.training.subsets import compare_subsets
 
 _SHOWN = "subset plcc srocc rmse plcc_change plcc_change_low plcc_change_high"

@@ -6,8 +6,8 @@ from mos_pipeline.manifest import Study
 from mos_pipeline.models.card import Card
 from mos_pipeline.models.model import Model
 from mos_pipeline.steps import names
-from mos_pipeline.steps.shards import upstream_shards
-from mos_pipeline.store.sources import LocalFile
+from mos_pipeline.steps.corpus.shards import upstream_shards
+from mos_pipeline.store.files.local import LocalFile
 from mos_pipeline.store.step import Work
 from mos_pipeline.training.fitting.outcome import ModelOutcome
 

@@ -5,19 +5,17 @@ from dataclasses import astuple
 
 from mos_pipeline.base.errors import Trouble
 from mos_pipeline.base.parallel import CORES, ordered_map, with_progress
+from mos_pipeline.features.videos import VideoFile
 from mos_pipeline.store import seals
 from mos_pipeline.store.cache import Cache
-from mos_pipeline.store.sources import LocalFile, Source
 from mos_pipeline.store.versions import code_version
-from mos_pipeline.video.decoding import Raw, Undecodable, Video
+from mos_pipeline.video.decoding import Undecodable, Video
 from mos_pipeline.video.fingerprint import METHOD, Fingerprint, fingerprint
 
-VideoFile = tuple[Source, Raw | None]
 
-
-def content_of(sha256: str, raw: Raw | None) -> str:
-    """A name for all that a fingerprint depends on. Only a .yuv file has a `raw`."""
-    return seals.fingerprint(METHOD, sha256, raw and astuple(raw))
+def content_of(video: VideoFile) -> str:
+    """A name for all that a fingerprint depends on."""
+    return seals.fingerprint(METHOD, video.digest, video.raw and astuple(video.raw))
 
 
 def remember(cache: Cache, content: str, taken: Fingerprint) -> None:
@@ -45,14 +43,13 @@ def take_missing(
     causes = cache.shelf("undecodable", code_version(Video.__module__))
 
     def take(content: str) -> Undecodable | None:
-        file, raw = files[content]
+        video = files[content]
         try:
-            result: Fingerprint | Undecodable = fingerprint(Video(file.local(), raw))
+            result: Fingerprint | Undecodable = fingerprint(video.fetch())
         except Undecodable as error:
             result = Undecodable(error.cause, error.lasting)  # without the frames in its traceback
-        if not isinstance(file, LocalFile):
-            file.local().unlink()
-        elif not file.is_unchanged():  # these are not the bytes that `content` names
+        video.release()
+        if video.has_changed():
             return Undecodable("It changed while it was read. Run again.", lasting=False)
         if isinstance(result, Fingerprint):
             remember(cache, content, result)
@@ -68,6 +65,6 @@ def take_missing(
         else:
             missing.append(content)
     results = ordered_map(take, missing, CORES)
-    results = with_progress(results, "Clips fingerprinted", total=len(missing))
+    results = with_progress(results, "clips fingerprinted", total=len(missing))
     failed |= {content: error for content, error in zip(missing, results, strict=True) if error}
     return len(missing), failed

@@ -2,10 +2,10 @@
 
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.manifest import Splits
+from mos_pipeline.steps.corpus.shards import upstream_shards
 from mos_pipeline.steps.names import ASSIGNMENTS, DECISIONS, FOOTAGE_LINKS, NEAR_DUPLICATES
-from mos_pipeline.steps.shards import upstream_shards
-from mos_pipeline.store.formats import describe_parquet
 from mos_pipeline.store.step import Work
+from mos_pipeline.store.writers.tables import describe_parquet
 from mos_pipeline.training.splits import assign_splits
 
 

@@ -12,7 +12,7 @@ import xxhash
 
 from mos_pipeline.base.engine import Connection, block_database, literal, query_block
 from mos_pipeline.store.step import Work
-from mos_pipeline.store.streaming import Sink
+from mos_pipeline.store.writers.streaming import Sink
 
 Spans = dict[str, tuple[int, int]]  # where the lines of each table lie in a file: start and size
 

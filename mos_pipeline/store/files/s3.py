@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from mos_pipeline.base.errors import Refusal, Trouble
-from mos_pipeline.store.sources import Source
+from mos_pipeline.store.files.local import InputFile
 
 SCHEME = "s3://"
 
@@ -22,7 +22,7 @@ class AccessDenied(Trouble):
 
 @dataclass(frozen=True)
 class S3Object:
-    """A source that is downloaded when it is first read."""
+    """A file that is downloaded when it is first read."""
 
     name: str
     stamp: str
@@ -47,7 +47,7 @@ class S3Object:
         return path
 
 
-def find_objects(pattern: str, downloads: Path) -> list[Source]:
+def find_objects(pattern: str, downloads: Path) -> list[InputFile]:
     """The object of this name, else those that the glob matches, in sorted order."""
     if re.match(r"s3://[^/]*[:@]", pattern):
         raise Refusal(

@@ -1,9 +1,9 @@
 """`calibration`: a verdict and a line for each corpus."""
 
+from mos_pipeline.steps.corpus.shards import upstream_shards
 from mos_pipeline.steps.names import ASSIGNMENTS
-from mos_pipeline.steps.shards import upstream_shards
-from mos_pipeline.store.formats import describe_frame, write_csv
 from mos_pipeline.store.step import Work
+from mos_pipeline.store.writers.tables import describe_frame, write_csv
 from mos_pipeline.training.calibration.outcome import CalibrationOutcome
 from mos_pipeline.training.calibration.rows import corpus_labels, rated_rows
 from mos_pipeline.training.calibration.verdicts import calibrate

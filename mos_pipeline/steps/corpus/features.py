@@ -13,12 +13,11 @@ from mos_pipeline.features.writing import write_features, write_means
 from mos_pipeline.ingest.outcome import ShardOutcome
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.steps.names import feature_files, shard_files, step_name
-from mos_pipeline.store.formats import describe_parquet, write_rows
 from mos_pipeline.store.step import Work
+from mos_pipeline.store.writers.tables import describe_parquet, write_rows
 
 if TYPE_CHECKING:
-    from mos_pipeline.features.measuring import Footage, Measurer
-    from mos_pipeline.video.fingerprint import Fingerprint
+    from mos_pipeline.features.measuring import Measurer
 
 _SHOWN = 10
 _NO_FEATURES = "No features were found for it. Add its log or its row, under its name."
@@ -82,14 +81,9 @@ def _measurer(
     fingerprints: bool,
     rows: list[int] | None = None,
 ) -> "Measurer":
-    from mos_pipeline.features.measuring import Measurer  # loads PyAV
-    from mos_pipeline.steps.fingerprints import content_of, remember
-
-    def keep(footage: "Footage", fingerprint: "Fingerprint") -> None:
-        remember(work.inputs.cache, content_of(footage.digest, footage.raw), fingerprint)
 
     shard = work.published(shard_files(name)[0])
-    return Measurer(name, entry, shard, model, work.inputs, keep if fingerprints else None, rows)
+    return Measurer(name, entry, shard, model, work.inputs, fingerprints, rows)
 
 
 def _measure(

@@ -1,4 +1,4 @@
-"""Writing tables so that the same rows always give the same bytes."""
+"""Writing small tables, and describing any table in an outcome."""
 
 import csv
 import re
@@ -16,30 +16,6 @@ DataFrame = Any  # of pandas, which most steps have no need to load
 BUILD_KEY = "mos_pipeline.build"
 BATCH_ROWS = 2**16
 _PREVIEW_ROWS = 10
-
-# Nearly every value in these differs, so a dictionary would only cost time.
-_DISTINCT = {"src", "src_sha256", "mos", "mos_native", "mos_std_dev", "mos_std_dev_unified", "line"}
-
-
-# Readers can skip row groups by these. The rows are in no order that would help the rest.
-_FILTERED = {"corpus", "corpus_source", "reason"}
-
-
-def parquet_writer(path: Path, schema: pa.Schema, build: str | None = None) -> pq.ParquetWriter:
-    """`build` ties a derived file to the `summary.json` that it was made from."""
-    return pq.ParquetWriter(
-        path,
-        schema.with_metadata({BUILD_KEY: build}) if build else schema,
-        use_dictionary=[name for name in schema.names if name not in _DISTINCT],
-        write_statistics=[name for name in schema.names if name in _FILTERED],
-        compression={name: "none" if name == "src_sha256" else "snappy" for name in schema.names},
-    )
-
-
-def write_parquet(path: Path, rows: pa.RecordBatchReader, build: str | None = None) -> None:
-    with parquet_writer(path, rows.schema, build) as writer:
-        for batch in rows:
-            writer.write(batch)
 
 
 def rebatched(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -1,4 +1,4 @@
-"""Input files, on disk or in object storage, behind one small interface."""
+"""What any input file offers, and the files on this machine."""
 
 import glob
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Protocol
 
 
-class Source(Protocol):
+class InputFile(Protocol):
     @property
     def name(self) -> str:
         """The path as the manifest would spell it."""
@@ -50,12 +50,12 @@ class LocalFile:
         return Path(self.address)
 
 
-def find_local(folder: Path, pattern: str, skip: Path | None) -> list[Source]:
+def find_local(folder: Path, pattern: str, skip: Path | None) -> list[InputFile]:
     """The file of this name, else those that the glob matches outside `skip`, in sorted order."""
     spelled = os.path.expanduser(pattern.replace("\\", "/"))  # noqa: PTH111
     if (folder / spelled).is_file():
         return [LocalFile.at(folder / spelled, spelled)]
-    found: list[Source] = []
+    found: list[InputFile] = []
     for name in sorted(glob.glob(spelled, root_dir=folder, recursive=True)):  # noqa: PTH207
         path = Path(os.path.normpath(folder / name))
         is_office_lock = path.name.startswith("~$")

@@ -4,12 +4,12 @@ import json
 
 from mos_pipeline.corpus.outcome import UnifiedOutcome
 from mos_pipeline.corpus.unify import UnifiedFiles, unify
+from mos_pipeline.steps.corpus.shards import upstream_shards
 from mos_pipeline.steps.names import DECISIONS, UNIFIED_PARQUET
-from mos_pipeline.steps.shards import upstream_shards
-from mos_pipeline.store.formats import describe_parquet
-from mos_pipeline.store.json_lines import staged_json_lines
 from mos_pipeline.store.seals import fingerprint
 from mos_pipeline.store.step import Work
+from mos_pipeline.store.writers.json_lines import staged_json_lines
+from mos_pipeline.store.writers.tables import describe_parquet
 
 _JSONL = "unified_corpus.jsonl"
 _DROPS = "dropped_rows.parquet"

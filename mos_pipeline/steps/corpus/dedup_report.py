@@ -4,8 +4,8 @@ from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.corpus.decisions import write_dedup_report
 from mos_pipeline.corpus.outcome import UnifiedOutcome
 from mos_pipeline.steps.names import DECISIONS, UNIFIED
-from mos_pipeline.store.formats import describe_parquet
 from mos_pipeline.store.step import Work
+from mos_pipeline.store.writers.tables import describe_parquet
 
 
 def compute(work: Work) -> Outcome:

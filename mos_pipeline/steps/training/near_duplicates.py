@@ -4,34 +4,34 @@ import base64
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mos_pipeline.base import engine
-from mos_pipeline.base.parallel import WORKERS, ordered_map, with_progress
 from mos_pipeline.corpus import footage
 from mos_pipeline.corpus.outcome import JoiningPair, NearDuplicatesOutcome, ShownClip
 from mos_pipeline.corpus.shards import Shard, create_shard_rows, starts
 from mos_pipeline.corpus.sources import source_codes
+from mos_pipeline.features import fingerprints
+from mos_pipeline.features.videos import VideoFile, hashed
+from mos_pipeline.ingest.parquet import write_parquet
 from mos_pipeline.manifest import Corpus
-from mos_pipeline.steps import fingerprints
+from mos_pipeline.steps.corpus.shards import upstream_shards
 from mos_pipeline.steps.names import DECISIONS, FOOTAGE_LINKS
-from mos_pipeline.steps.shards import upstream_shards
 from mos_pipeline.store.cache import Cache
-from mos_pipeline.store.formats import describe_parquet, write_parquet, write_rows
 from mos_pipeline.store.inputs import Inputs
 from mos_pipeline.store.step import Work
 from mos_pipeline.store.versions import code_version
-from mos_pipeline.video.decoding import RAW_SUFFIX, Raw, Undecodable
+from mos_pipeline.store.writers.tables import describe_parquet, write_rows
+from mos_pipeline.video.decoding import Undecodable
 from mos_pipeline.video.footage.search import Search, search
+from mos_pipeline.video.raw import RAW_FIELDS, Raw
 
 _PAIRS = "near_duplicates.parquet"
 _UNDECODABLE = "undecodable.csv"
 _PAIRS_SHOWN, _FILES_SHOWN = 50, 10
-_RAW_FIELDS = [field.name for field in fields(Raw)]
 
 
 def compute(
@@ -92,7 +92,7 @@ def _rows_with_videos(work: Work, shards: Sequence[Shard], entries: Collection[s
         create_shard_rows(db, shards)
         return db.sql(f"""
             SELECT position, entry, corpus_source AS corpus, own.src, content, video_path,
-                   {", ".join(_RAW_FIELDS)}, coalesce(winner_position, position) AS winner,
+                   {", ".join(RAW_FIELDS)}, coalesce(winner_position, position) AS winner,
                    coalesce(winner_corpus, corpus_source) AS winner_corpus,
                    coalesce(winner_src, own.src) AS winner_src
             FROM shard_rows AS own JOIN ({spans}) USING (position)
@@ -103,20 +103,17 @@ def _rows_with_videos(work: Work, shards: Sequence[Shard], entries: Collection[s
 
 def _videos(
     inputs: Inputs, rows: pa.Table, entries: Mapping[str, Corpus]
-) -> tuple[dict[str, fingerprints.VideoFile], list[str]]:
+) -> tuple[dict[str, VideoFile], list[str]]:
     """A file for each distinct content, and each row's content."""
     folders = (inputs.tree(entry.clips) for entry in entries.values() if entry.clips)
     found = {file.name: file for folder in folders for file in folder}
-    paths = pc.unique(rows["video_path"]).to_pylist()
-    hashes = ordered_map(lambda path: inputs.digests.of(found[path], "sha256"), paths, WORKERS)
-    digests = dict(zip(paths, with_progress(hashes, "Clips hashed", total=len(paths)), strict=True))
+    digests = hashed(map(found.__getitem__, rows["video_path"].to_pylist()), inputs)
     files, contents = {}, []
-    for row in rows.select(["entry", "video_path", *_RAW_FIELDS]).to_pylist():
-        path, stated, raw = row["video_path"], entries[row["entry"]].raw, None
-        if path.lower().endswith(RAW_SUFFIX):
-            raw = Raw(*(row[name] or getattr(stated, name) for name in _RAW_FIELDS))
-        contents.append(fingerprints.content_of(digests[path], raw))
-        files[contents[-1]] = found[path], raw
+    for row in rows.select(["entry", "video_path", *RAW_FIELDS]).to_pylist():
+        file, stated = found[row["video_path"]], dict(entries[row["entry"]].raw)
+        video = VideoFile(file, digests[file], Raw.of(file.name, row, stated))
+        contents.append(fingerprints.content_of(video))
+        files[contents[-1]] = video
     return files, contents
 
 

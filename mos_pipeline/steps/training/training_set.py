@@ -3,8 +3,8 @@
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.corpus.outcome import UnifiedOutcome
 from mos_pipeline.steps import names
-from mos_pipeline.store.formats import describe_parquet
 from mos_pipeline.store.step import Work
+from mos_pipeline.store.writers.tables import describe_parquet
 from mos_pipeline.training.calibration.outcome import CalibrationOutcome
 from mos_pipeline.training.training_set import refuse_leaks, write_training_set
 

@@ -6,8 +6,8 @@ from mos_pipeline.ingest.shard import build_shard
 from mos_pipeline.ingest.shard_writer import ShardFiles
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.steps.names import shard_files
-from mos_pipeline.store.formats import describe_parquet
 from mos_pipeline.store.step import Work
+from mos_pipeline.store.writers.tables import describe_parquet
 
 _DETAILS = {"votes": "raters", "pairs": "pair_scores"}
 

@@ -1,0 +1,1 @@
+"""The steps from each entry's files to the unified corpus."""

@@ -1,0 +1,1 @@
+"""The steps from the unified corpus to the training set."""

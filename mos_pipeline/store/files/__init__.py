@@ -1,0 +1,1 @@
+"""Input files, on disk or in object storage, behind one small interface."""

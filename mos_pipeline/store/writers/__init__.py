@@ -1,0 +1,1 @@
+"""Writing outputs so that the same rows always give the same bytes."""
