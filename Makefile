@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test ui lint benchmark pins
+.PHONY: run test test-slow ui lint benchmark pins
 
 # Dagster's notices that its own command is superseded, and that its own parser is in beta.
 run: export PYTHONWARNINGS ?= ignore:Function `asset_materialize,ignore:Parameter `include_sources
@@ -10,7 +10,10 @@ run: .venv/installed
 	$(BIN)/dagster asset materialize --select '*' -m mos_pipeline.definitions
 
 test: .venv/installed
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n auto -m 'not slow'
+
+test-slow: .venv/installed
+	$(BIN)/pytest -n 2 -m slow
 
 ui: export DAGSTER_HOME ?= $(CURDIR)/.dagster
 ui: .venv/installed

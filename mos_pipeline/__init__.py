@@ -1,4 +1,4 @@
-"""Unify subjective video-quality corpora, and rank the features of ONNX quality models."""
+"""From videos and subjective scores to a leak-free training set and a judged quality model."""
 
 import os
 

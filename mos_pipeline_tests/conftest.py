@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from mos_pipeline_tests.operations.services import lacking
 from mos_pipeline_tests.project import ROOT, Project
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
@@ -20,5 +21,5 @@ def public_data():
     """Published labels, models and results, whose terms keep them out of this repository."""
     folder = Path(os.environ.get("MOS_PIPELINE_TEST_DATA", ROOT.parent / "shared" / "data"))
     if not folder.is_dir():
-        pytest.skip("the public test data is absent; set MOS_PIPELINE_TEST_DATA to its folder")
+        lacking("the public test data is absent; set MOS_PIPELINE_TEST_DATA to its folder")
     return folder.resolve()

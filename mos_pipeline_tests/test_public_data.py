@@ -6,6 +6,8 @@ import yaml
 
 from mos_pipeline_tests.project import ONE_TO_FIVE, Project
 
+pytestmark = pytest.mark.slow
+
 SIX = ["adm2", "vif_scale0", "vif_scale1", "vif_scale2", "vif_scale3", "motion2"]
 
 

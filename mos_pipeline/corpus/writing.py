@@ -85,7 +85,9 @@ def write_corpus(
             decisions.add(done.rows, done.start)
             if len(done.kept):
                 writer.write(done.kept)
-            bins = (done.kept["mos"].to_numpy() * (BINS / 100)).astype(int).clip(0, BINS - 1)
+            bins = (
+                (done.kept["mos"].to_numpy().round(9) / (100 / BINS)).astype(int).clip(0, BINS - 1)
+            )
             counts += np.bincount(done.owners * BINS + bins, minlength=counts.size).reshape(
                 -1, BINS
             )

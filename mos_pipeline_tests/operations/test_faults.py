@@ -56,6 +56,7 @@ def run_until(project, moment, only, counted):
     project.run()
 
 
+@pytest.mark.slow
 def test_kill_9_at_any_moment_leaves_whole_files_and_the_next_run_recovers(versions):
     project, old, new = versions
     start = shutil.copytree(project.out, project.root / "start")
@@ -80,15 +81,16 @@ def test_kill_9_at_any_moment_leaves_whole_files_and_the_next_run_recovers(versi
             found = project.published()
             assert found.keys() == new.keys()
             assert all(found[name] in (old[name], new[name]) for name in found)
-            corpus = [name for name in found if "/" not in name and name != "report.html"]
-            is_one_build = any(all(found[n] == build[n] for n in corpus) for build in (old, new))
-            assert is_one_build == (faults(project.out) == [])
+            is_one_build = found in (old, new)
+            # Whole files may still be faulted, where a receipt has yet to follow them.
+            assert is_one_build or faults(project.out)
             mixed += not is_one_build
             assert project.run().published() == new
-            assert leftovers(project) == []
+            assert leftovers(project) == faults(project.out) == []
     assert mixed
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_refused_and_the_next_run_recovers(versions):
     project, old, new = versions
     start = project.out.rename(project.root / "start")
@@ -142,6 +144,7 @@ def test_an_input_that_vanishes_or_keeps_changing_is_refused(project, monkeypatc
 
 
 @pytest.mark.parametrize("force", ["0", "1"])
+@pytest.mark.slow
 def test_two_runs_at_once_both_succeed_and_agree(versions, force):
     project, _, new = versions
     with ThreadPoolExecutor() as pool:

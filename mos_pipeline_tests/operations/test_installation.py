@@ -9,6 +9,8 @@ import pytest
 from mos_pipeline_tests.operations.services import module, program
 from mos_pipeline_tests.project import MATERIALIZE, ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_package_runs_on_a_starter_folder(tmp_path, origin):
@@ -35,7 +37,7 @@ def test_an_installed_package_runs_on_a_starter_folder(tmp_path, origin):
     assert "mos-pipeline init" in run(tools / "dagster", *MATERIALIZE, "*", code=1)
     run(tools / "mos-pipeline", "init", folder)
     assert "already has" in run(tools / "mos-pipeline", "init", folder, code=1)
-    assert "1,902 out" in run(tools / "dagster", *MATERIALIZE, "*", cwd=folder)
+    assert "1,950 out" in run(tools / "dagster", *MATERIALIZE, "*", cwd=folder)
     assert "one build" in run(tools / "mos-pipeline", "verify", "data/out", cwd=folder)
     if origin == "wheel":
         (folder / "data/out/summary.json").unlink()

@@ -12,6 +12,8 @@ from mos_pipeline_tests.importance.graphs import NAMES, frames, linear
 from mos_pipeline_tests.operations.services import free_port, module, program, running, wait_for
 from mos_pipeline_tests.project import clips, jsonl, sha
 
+pytestmark = pytest.mark.slow
+
 KEY, SECRET = "TESTKEYID4711", "test-secret-0815"
 
 

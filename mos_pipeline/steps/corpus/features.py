@@ -82,6 +82,8 @@ def _measurer(
     rows: list[int] | None = None,
 ) -> "Measurer":
 
+    from mos_pipeline.features.measuring import Measurer  # loads PyAV
+
     shard = work.published(shard_files(name)[0])
     return Measurer(name, entry, shard, model, work.inputs, fingerprints, rows)
 
