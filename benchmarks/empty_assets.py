@@ -1,10 +1,8 @@
-"""Baseline: as many assets as a six-corpus pipeline has, which do nothing."""
-
-import os
+"""Baseline: as many assets as a six-corpus pipeline has, with checks, which do nothing."""
 
 import dagster as dg
 
-CHECKS = ["first", "second"] if os.environ.get("WITH_CHECKS") else []
+CHECKS = ["first", "second"]
 
 
 def empty(name: str) -> dg.AssetsDefinition:

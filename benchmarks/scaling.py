@@ -1,4 +1,4 @@
-"""Every other feature through the real CLI, on a small input and on one ten times as large.
+"""Every other feature through `mos-pipeline run`, on a small input and on one ten times as large.
 
 Usage: python -m benchmarks.scaling [WORD]   (runs the cases whose name has the word)
 """
@@ -113,6 +113,18 @@ def logs(folder: Path, count: int) -> dict:
     return one_study("*.json")
 
 
+def joined(as_logs: bool, folder: Path, count: int) -> dict:
+    names = labels(count)["name"]
+    table = pd.DataFrame(rng.random((count, 6)).round(6)).add_prefix("f")
+    if not as_logs:
+        table.assign(name=names).to_csv(folder / "features.csv", index=False)
+    for name, row in zip(names, table.to_dict("records"), strict=True) if as_logs else ():
+        log = {"frames": [{"frameNum": at, "metrics": row} for at in range(10)]}
+        (folder / f"{name}.json").write_text(json.dumps(log))
+    label_file("a.csv", folder, count)
+    return one_corpus("a.csv", features="*.json" if as_logs else "features.csv")
+
+
 def wide_model(folder: Path, features: int) -> dict:
     table = pd.DataFrame(rng.normal(size=(20_000, features))).add_prefix("f")
     weights = rng.random(features)
@@ -135,6 +147,16 @@ CASES: dict[str, tuple[Callable[[Path, int], dict], int]] = {
     "Paired comparisons": (pairs, 1_000_000),
     "Splits, rows": (partial(training, {"splits": {}}), 2_000_000),
     "Calibration, rows": (partial(training, {"calibration": {"via": "vmaf"}}), 2_000_000),
+    "Joining logs of 10 frames": (partial(joined, True), 150_000),
+    "Joining a table, rows": (partial(joined, False), 1_500_000),
+    "Evaluation, rows": (
+        partial(training, {"evaluations": {"e": {"predictors": "vmaf"}}}),
+        200_000,
+    ),
+    "Hugging Face export, rows": (
+        partial(training, {"splits": {}, "exports": "huggingface"}),
+        2_000_000,
+    ),
     "libvmaf logs of 300 frames": (logs, 1_000),
     "Parquet features, rows": (partial(feature_table, "a.parquet"), 10_000_000),
     "CSV features, rows": (partial(feature_table, "a.csv"), 2_000_000),

@@ -1,6 +1,6 @@
-"""The real CLI beside the three baselines, interleaved in one run.
+"""Both commands beside the scripts that one would write instead, interleaved in one run.
 
-Usage: python -m benchmarks.targets [ROUNDS]   (needs about 8 GB in the temporary folder)
+Usage: python -m benchmarks.targets [ROUNDS]   (needs about 4 GB in the temporary folder)
 """
 
 import os
@@ -17,83 +17,52 @@ from benchmarks.make_shards import CORPORA, write_folder
 from benchmarks.timing import DAGSTER, Cost, measure, pipeline
 
 HERE = Path(__file__).parent
-
-
-def prepare(root: Path) -> None:
-    # In processes of their own, because a child's peak memory starts at its parent's.
-    factors = (30, 10, 1)
-    with ProcessPoolExecutor() as pool:
-        list(pool.map(write_folder, [root / f"factor{n}" for n in factors], factors, [0] * 3))
-    shutil.copytree(root / "factor1", root / "floor")
-    for shard in (root / "floor").glob("*.jsonl"):
-        shard.write_text("".join(shard.read_text().splitlines(keepends=True)[:6]))
+FACTORS = (10, 1)
+WORK = ("cold", "nothing changed", "one small shard changed")
 
 
 def one_round(root: Path, number: int) -> Iterator[tuple[str, Cost]]:
+    """Each contender once."""
     out = root / "out"
 
-    def ready(folder: str) -> list[Path]:
+    def ready(folder: Path) -> list[Path]:
         """Every contender starts with no outputs, and with its inputs in the page cache."""
         shutil.rmtree(out, ignore_errors=True)
         os.sync()  # or this run would pay for writing back the last one's files
-        shards = [root / folder / f"{label}.jsonl" for label in CORPORA]
+        shards = [folder / f"{label}.jsonl" for label in CORPORA]
         for shard in shards:
             with shard.open("rb") as file:
                 while file.read(2**20):
                     pass
         return shards
 
-    def peer(name: str, folder: str) -> Cost:
-        return measure([sys.executable, HERE / f"peer_{name}.py", out, *ready(folder)], root)
-
-    def cold(folder: str) -> Cost:
-        ready(folder)
-        return pipeline(root / folder, out)
-
     empty = [*DAGSTER, "benchmarks.empty_assets", "--working-directory", HERE.parent]
-    yield "empty assets", measure(empty, root)
-    yield "empty assets with checks", measure(empty, root, WITH_CHECKS=1)
-    yield "floor", cold("floor")
-    yield "factor 1, row by row", peer("rowwise", "factor1")
-    yield "factor 1, cold", cold("factor1")
-    yield "factor 10, row by row", peer("rowwise", "factor10")
-    yield "factor 10, DuckDB", peer("duckdb", "factor10")
-    yield "factor 10, Polars", peer("polars", "factor10")
-    yield "factor 10, cold", cold("factor10")
-    yield "factor 10, nothing changed", pipeline(root / "factor10", out)
-    small = root / "factor10" / "konvid-1k.jsonl"
-    small.write_text(small.read_text().replace('"src": "', f'"src": "{number}', 1))
-    yield "factor 10, one small shard changed", pipeline(root / "factor10", out)
-    yield "factor 30, cold", cold("factor30")
-
-
-def ratios(costs: dict[str, Cost]) -> Iterator[tuple[str, float, float]]:
-    """Each target's name, the ratio measured, and the most that it may be."""
-    time = {name: cost.seconds for name, cost in costs.items()}
-    net = {name: seconds - time["floor"] for name, seconds in time.items()}
-    best = min(costs["factor 10, DuckDB"], costs["factor 10, Polars"])
-    cold, large = "factor 10, cold", "factor 30, cold"
-    changed = "factor 10, one small shard changed"
-    yield "Factor 10, cold / row by row", time[cold] / time["factor 10, row by row"], 1 / 4
-    yield "Factor 10, cold, net / best one-off", net[cold] / best.seconds, 1
-    yield "Factor 10, one small shard changed, net / best one-off", net[changed] / best.seconds, 0.5
-    yield (
-        "Factor 10, nothing changed / floor",
-        time["factor 10, nothing changed"] / time["floor"],
-        1.3,
-    )
-    yield "Factor 1, cold / row by row", time["factor 1, cold"] / time["factor 1, row by row"], 1
-    for empty in ("empty assets", "empty assets with checks"):
-        yield f"Floor / {empty}", time["floor"] / time[empty], 1.25
-    yield "Factor 10, peak memory / best one-off", costs[cold].megabytes / best.megabytes, 0.5
-    yield "Factor 30 / factor 10, net time", net[large] / net[cold], 3.3
-    yield "Factor 30 / factor 10, peak memory", costs[large].megabytes / costs[cold].megabytes, 1.5
+    yield "Dagster, nine empty assets", measure(empty, root)
+    for factor in FACTORS:
+        folder = root / f"factor{factor}"
+        for peer in ("DuckDB", "Polars"):
+            command = [sys.executable, HERE / f"peer_{peer.lower()}.py", out, *ready(folder)]
+            yield f"factor {factor}, {peer}", measure(command, root)
+        for through in ("", ", through Dagster"):
+            ready(folder)
+            for work in WORK:
+                if work == WORK[2]:
+                    small = folder / "konvid-1k.jsonl"
+                    small.write_text(small.read_text().replace('"src": "', f'"src": "{number}', 1))
+                yield f"factor {factor}, {work}{through}", pipeline(folder, out, bool(through))
 
 
 def main(rounds: int) -> None:
+    """Print medians, and each run's speed and memory as multiples of the faster script's."""
     runs = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        prepare(Path(folder))
+        # In processes of their own, because a child's peak memory starts at its parent's.
+        with ProcessPoolExecutor() as pool:
+            list(
+                pool.map(
+                    write_folder, [Path(folder, f"factor{n}") for n in FACTORS], FACTORS, [0, 0]
+                )
+            )
         for number in range(rounds):
             for name, cost in one_round(Path(folder), number):
                 print(f"round {number + 1}: {name}: {cost.seconds:.2f} s", file=sys.stderr)
@@ -101,13 +70,15 @@ def main(rounds: int) -> None:
     costs = {
         name: Cost(*map(statistics.median, zip(*all_, strict=True))) for name, all_ in runs.items()
     }
-    print("| Run | Seconds | Range | Peak MB |\n|---|--:|--:|--:|")
+    print("| Run | Seconds | Range | Peak MB | Speed | Memory |\n|---|--:|--:|--:|--:|--:|")
     for name, (seconds, megabytes) in costs.items():
         span = f"{min(runs[name]).seconds:.1f}-{max(runs[name]).seconds:.1f}"
-        print(f"| {name} | {seconds:.2f} | {span} | {megabytes:,.0f} |")
-    print("\n| Ratio | Measured | At most | |\n|---|--:|--:|---|")
-    for name, ratio, limit in ratios(costs):
-        print(f"| {name} | {ratio:.2f} | {limit:g} | {'met' if ratio <= limit else '**missed**'} |")
+        peers = (costs.get(f"{name.partition(',')[0]}, {peer}") for peer in ("DuckDB", "Polars"))
+        best = min(filter(None, peers), default=None)
+        ratios = (
+            f"{best.seconds / seconds:.2f} | {megabytes / best.megabytes:.2f}" if best else " | "
+        )
+        print(f"| {name} | {seconds:.2f} | {span} | {megabytes:,.0f} | {ratios} |")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 DAGSTER = [Path(sys.executable).with_name("dagster"), "asset", "materialize", "--select", "*", "-m"]
+RUN = [Path(sys.executable).with_name("mos-pipeline"), "run"]
 
 
 class Cost(NamedTuple):
@@ -29,6 +30,6 @@ def measure(command: list, cwd: Path, **environment: object) -> Cost:
     return Cost(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 
 
-def pipeline(data: Path, out: Path) -> Cost:
-    command = [*DAGSTER, "mos_pipeline.definitions"]
+def pipeline(data: Path, out: Path, through_dagster: bool = False) -> Cost:
+    command = [*DAGSTER, "mos_pipeline.definitions"] if through_dagster else RUN
     return measure(command, out.parent, MOS_PIPELINE_DATA=data, MOS_PIPELINE_OUT=out)

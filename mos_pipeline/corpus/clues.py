@@ -84,6 +84,7 @@ def create_clues(db: engine.Connection, shards: Sequence[Shard]) -> None:
 
 
 def create_name_macros(db: engine.Connection) -> None:
+    """SQL for the spellings under which names and contents are compared."""
     suffixes = f"(?:{VIDEO_SUFFIX.removesuffix('$')})+(/|$)"
     db.execute(rf"""
         CREATE MACRO plain(name) AS regexp_replace(lower(name), '[^\pL\pN]', '', 'g');

@@ -8,7 +8,11 @@ import pyarrow.parquet as pq
 from mos_pipeline.store.writers.tables import BUILD_KEY
 
 # Nearly every value in these differs, so a dictionary would only cost time.
-_DISTINCT = {"src", "src_sha256", "mos", "mos_native", "mos_std_dev", "mos_std_dev_unified", "line"}
+_DISTINCT = {
+    *("src", "src_sha256", "mos", "mos_native", "mos_std_dev", "mos_std_dev_unified", "vmaf"),
+    *("winner_src", "video_path", "line", "input_line", "input_row", "winner_line"),
+    *("position", "winner", "winner_position"),
+}
 # Readers can skip row groups by these. The rows are in no order that would help the rest.
 _FILTERED = {"corpus", "corpus_source", "reason"}
 
@@ -19,6 +23,8 @@ def parquet_writer(path: Path, schema: pa.Schema, build: str | None = None) -> p
         path,
         schema.with_metadata({BUILD_KEY: build}) if build else schema,
         use_dictionary=[name for name in schema.names if name not in _DISTINCT],
+        dictionary_pagesize_limit=2**16,  # past that, a column is written plainly
+        write_batch_size=2**13,
         write_statistics=[name for name in schema.names if name in _FILTERED],
         compression={name: "none" if name == "src_sha256" else "snappy" for name in schema.names},
     )

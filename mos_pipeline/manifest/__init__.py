@@ -1,8 +1,9 @@
 """`pipeline.yaml`: its strict schema, and reading it with errors that name the line."""
 
+from mos_pipeline.manifest.corpus import Corpus
 from mos_pipeline.manifest.loading import MANIFEST_NAME, load_manifest
 from mos_pipeline.manifest.modelling import PEOPLE, Evaluation, ModelFile, Recipe, Study
-from mos_pipeline.manifest.schema import Corpus, Manifest, Schedule, Splits, identifier
+from mos_pipeline.manifest.schema import Manifest, Schedule, Splits, identifier
 
 __all__ = [
     "MANIFEST_NAME",

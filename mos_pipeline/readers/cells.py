@@ -75,10 +75,12 @@ def mask(condition: pa.Array) -> Mask:
 
 
 def present(cells: pa.Array) -> Mask:
+    """Where the cells are not null."""
     return mask(cells.is_valid()) if cells.null_count else np.ones(len(cells), bool)
 
 
 def matches(cells: pa.Array, pattern: str) -> Mask:
+    """Where the cells hold a match of the regular expression."""
     return mask(pc.match_substring_regex(cells, pattern))
 
 
@@ -94,4 +96,5 @@ def codes(cells: pa.Array | pa.ChunkedArray) -> tuple[NDArray[np.intp], pa.Array
 
 
 def nullable(values: Floats) -> pa.Array:
+    """The numbers, null where they are NaN."""
     return pa.array(values, mask=np.isnan(values))

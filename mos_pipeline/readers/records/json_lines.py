@@ -24,7 +24,7 @@ from mos_pipeline.readers.table import BLOCK_BYTES, Block, Table, Unreadable
 from mos_pipeline.store.files.local import InputFile
 
 _ASIDE = re.compile(ASIDE.encode())
-_CHUNK_BYTES = 2 * BLOCK_BYTES
+_CHUNK_BYTES = BLOCK_BYTES
 # A key whose values in a block have several of these types is taken to have the last.
 _TYPES = {
     NoneType: pa.null(),

@@ -8,6 +8,8 @@ from typing import IO, Protocol
 
 
 class InputFile(Protocol):
+    """A file as it was when it was found."""
+
     @property
     def name(self) -> str:
         """The path as the manifest would spell it."""
@@ -20,7 +22,8 @@ class InputFile(Protocol):
     def stamp(self) -> str:
         """Cheap to get, and different after any write."""
 
-    def open(self) -> IO[bytes]: ...
+    def open(self) -> IO[bytes]:
+        """Its bytes, from the start."""
 
     def local(self) -> Path:
         """A path on this machine that holds the file's bytes."""
@@ -28,12 +31,15 @@ class InputFile(Protocol):
 
 @dataclass(frozen=True)
 class LocalFile:
+    """An `InputFile` on this machine."""
+
     name: str
     address: str
     stamp: str
 
     @classmethod
     def at(cls, path: Path, name: str | None = None) -> "LocalFile":
+        """The file as it is now."""
         # The change time catches an edit that restores the size and modification time.
         status = path.stat()
         stamp = f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{status.st_ino}"

@@ -20,6 +20,7 @@ class Sink:
         self._file, self._hasher, self._cached = file, xxhash.xxh3_128(), 0
 
     def writelines(self, pieces: Iterable[bytes]) -> None:
+        """Append these bytes."""
         for piece in pieces:
             self._hasher.update(piece)
             self._cached += self._file.write(piece)
@@ -31,4 +32,5 @@ class Sink:
 
     @property
     def digest(self) -> str:
+        """The XXH128 of all that was written."""
         return self._hasher.hexdigest()

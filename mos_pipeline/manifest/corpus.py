@@ -1,0 +1,150 @@
+"""The keys of one entry under `corpora`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    model_validator,
+)
+
+from mos_pipeline.manifest.values import (
+    Encoding,
+    Keyword,
+    Names,
+    Paths,
+    Section,
+    Text,
+    as_list,
+)
+
+Position = Annotated[int, Field(ge=0)]
+Column = str | Position | None
+ColumnList = Annotated[list[str | Position], Field(min_length=1)]
+
+
+class StatedScale(Section):
+    """An entry's own rating scale."""
+
+    min: float
+    max: float
+    higher_is_better: bool | None = None  # unset means true, except for a column named DMOS
+    slack: float = Field(default=0.05, ge=0)
+    confirmed: bool = False  # it is right, although the scores would fit a far smaller one
+
+    @model_validator(mode="after")
+    def _ascends(self) -> Self:
+        if self.min >= self.max:
+            raise ValueError("min must be below max; to reverse it, set higher_is_better: false")
+        return self
+
+
+class Columns(Section):
+    """Which column holds which field: a header, or a position in a file that has no header."""
+
+    src: Column | ColumnList = None
+    src_sha256: Column = None
+    mos: Column = None
+    mos_std_dev: Column = None
+    n_ratings: Column = None
+    ci: Column = None
+    corpus: Column = None
+    corpus_source: Column = None
+    corpus_version: Column = None
+    width: Column = None
+    height: Column = None
+    framerate: Column = None
+    duration_s: Column = None
+    pix_fmt: Column = None
+    encoder_upstream: Column = None
+    ingested_at_utc: Column = None
+    content: Column | ColumnList = None
+    vmaf: Column = None
+    split: Column = None
+    reference: Column = None
+    is_test: Column = None
+    is_val: Column = None
+    is_train: Column = None
+    is_reference: Column = None
+    rater: Column = None
+    raters: ColumnList | None = None  # of a wide table, those that might pass for something else
+    a: Column | ColumnList = None
+    b: Column | ColumnList = None
+    winner: Column = None
+    a_won: Column = None
+    count: Column = None
+
+    @property
+    def stated(self) -> dict[str, str | int | list[str | int]]:
+        """The fields that are given."""
+        return self.model_dump(exclude_none=True)
+
+    @property
+    def by_position(self) -> bool:
+        """Whether columns are given by position, so that the files have no header."""
+        return int in self._styles()
+
+    def _styles(self) -> set[type]:
+        lists = (each if isinstance(each, list) else [each] for each in self.stated.values())
+        return {type(column) for columns in lists for column in columns}
+
+    @model_validator(mode="after")
+    def _one_style(self) -> Self:
+        if len(self._styles()) > 1:
+            raise ValueError(
+                "give either headers or positions, not both; put a numeric header in quotes"
+            )
+        if self.winner is not None and self.a_won is not None:
+            raise ValueError("give either winner or a_won, not both")
+        return self
+
+
+class RawFormat(Section):
+    """What a `.yuv` file does not say about itself."""
+
+    width: Annotated[int, Field(gt=0)] | None = None
+    height: Annotated[int, Field(gt=0)] | None = None
+    pix_fmt: Text | None = None
+    framerate: Annotated[float, Field(gt=0)] | None = None
+
+
+class Corpus(Section):
+    """One entry under `corpora`: its files, and what they do not say for themselves."""
+
+    path: Paths
+    kind: Annotated[Literal["mos", "votes", "pairs"], Keyword] = "mos"
+    scale: StatedScale | None = None
+    columns: Columns = Columns()
+    sheet: (
+        Annotated[list[Annotated[str, BeforeValidator(str)]], BeforeValidator(as_list)] | None
+    ) = None
+    encoding: Encoding | None = None
+    delimiter: Literal[",", ";", "\t", "|", " "] | None = None
+    keep: Names = []
+    ignore: Annotated[list[str | Position], BeforeValidator(as_list)] = []
+    clips: Text | None = None
+    references: Text | None = None
+    raw: RawFormat = RawFormat()
+    features: Paths | None = None
+    exclude: Paths | None = None
+    test_list: Paths | None = None
+    optional: bool = False
+    max_dropped: float = Field(default=0.2, ge=0, le=1)
+    method: Annotated[Literal["mean", "bt500", "p910"], Keyword] | None = None
+    differential: bool = False
+    anchors: Paths | None = None
+    citation: Text | None = None
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        if self.method and self.kind != "votes":
+            raise ValueError("method applies to raw votes; add kind: votes")
+        if self.differential and self.kind != "votes":
+            raise ValueError("differential applies to raw votes; add kind: votes")
+        if self.references and not self.clips:
+            raise ValueError("references need the encodes too; name their folder with clips")
+        if self.anchors and self.kind != "pairs":
+            raise ValueError("anchors apply to paired comparisons; add kind: pairs")
+        if self.kind == "pairs" and (self.scale or self.keep):
+            raise ValueError("paired comparisons take neither scale nor keep; use anchors")
+        return self
