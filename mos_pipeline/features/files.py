@@ -15,6 +15,8 @@ from mos_pipeline.features.spool import WHOLE_CLIP
 from mos_pipeline.readers import Options, Table, cells, open_table
 from mos_pipeline.store.files.local import InputFile
 
+_FEWEST_FRAMES = 10  # whose names may all differ, as those of pictures do
+_GROUPED = r"^\s*-?[1-9]\d{0,2}(,\d{3})+\s*$"
 _GAP = r"(?i)^[-+]?(nan?|inf|null|none|n/a|-)$"
 
 
@@ -36,10 +38,10 @@ class FeatureFile:
 
 
 def read_feature_file(
-    source: InputFile, headers: FeatureHeaders, encoding: str | None, unnamed: int
+    file: InputFile, headers: FeatureHeaders, encoding: str | None, unnamed: int
 ) -> FeatureFile:
     """Read a file whole. A matrix's columns are called `f<n>`, counting on from `unnamed`."""
-    table = open_table(source, Options(headers.judge, encoding=encoding))
+    table = open_table(file, Options(headers.judge, encoding=encoding))
     table.find_late_columns()
     blocks = list(table.blocks(range(len(table.columns)))) if table.columns else []
     columns = [_joined([block.cells[at] for block in blocks]) for at in range(len(table.columns))]
@@ -47,7 +49,8 @@ def read_feature_file(
         roles, names = headers.roles(table), list(map(output_name, table.columns))
     else:
         roles, names = [FEATURE] * len(columns), [f"f{unnamed + at}" for at in range(len(columns))]
-    numbers = {at: _numbers(columns[at]) for at, role in enumerate(roles) if role == FEATURE}
+    given = {at: columns[at] for at, role in enumerate(roles) if role == FEATURE}
+    numbers = {at: _numbers(column) for at, column in _ungrouped(table, given).items()}
     features = {at: values for at, values in numbers.items() if values is not None}
     roles = [IGNORED if at in numbers.keys() - features else role for at, role in enumerate(roles)]
     _require_distinct(table, {at: names[at] for at in features})
@@ -63,7 +66,10 @@ def read_feature_file(
     if "frame" in roles:
         frames = _frame_numbers(table, columns[roles.index("frame")])
     else:
-        frames = _ordinals(len(values), clips, contents) if table.has_header else None
+        notes = {table.columns[at]: columns[at] for at in numbers.keys() - features}
+        frames = (
+            _ordinals(table, len(values), [clips, contents], notes) if table.has_header else None
+        )
     stated = text("vmaf_model")
     return FeatureFile(
         table.name,
@@ -84,6 +90,25 @@ def _joined(parts: list[pa.Array]) -> pa.Array:
     if len({part.type for part in parts}) != 1:
         return pa.concat_arrays([pa.array([], pa.string()), *map(cells.text, parts)])
     return pa.concat_arrays(parts) if parts[1:] else parts[0]
+
+
+def _ungrouped(table: Table, columns: dict[int, pa.Array]) -> dict[int, pa.Array]:
+    """The columns with no commas between thousands. The other numbers tell what `1,050` is."""
+    texts = {at: column for at, column in columns.items() if column.type == pa.string()}
+    grouped = {at: cells.matches(column, _GROUPED) for at, column in texts.items()}
+    doubtful = [at for at in texts if grouped[at].any()]
+    if not doubtful or any(
+        (cells.matches(texts[at], r"\d,\d+\s*$") & ~grouped[at]).any() for at in texts
+    ):
+        return columns
+    if not any(cells.matches(column, r"^\s*-?\d*\.\d+\s*$").any() for column in texts.values()):
+        at = doubtful[0]
+        raise Refusal(
+            f"{table.name}: in '{table.columns[at]}', the comma of "
+            f"{texts[at].filter(grouped[at])[0]} could mark decimals or thousands. Save the file "
+            "with decimal points and no grouping."
+        )
+    return columns | {at: pc.replace_substring(texts[at], ",", "") for at in doubtful}
 
 
 def _numbers(column: pa.Array) -> Floats | None:
@@ -120,15 +145,26 @@ def _frame_numbers(table: Table, column: pa.Array) -> Codes:
     return np.where(is_given, numbers, WHOLE_CLIP).astype(np.intp)
 
 
-def _ordinals(size: int, names: pa.Array | None, contents: pa.Array | None) -> Codes | None:
+def _ordinals(
+    table: Table, size: int, naming: list[pa.Array | None], notes: dict[str, pa.Array]
+) -> Codes | None:
     """Rows are frames, in order, if most clips have several. A lone repeat is a duplicate."""
     clips = np.zeros(size, np.intp)
-    for column in (names, contents):
+    for column in naming:
         if column is not None:
             clips = np.unique(clips * size + cells.codes(column)[0], return_inverse=True)[1]
     counts = np.bincount(clips)
     if 2 * (counts > 1).sum() <= len(counts):
         return None
+    for header, column in sorted(notes.items()):
+        which, kinds = cells.codes(column)
+        pairs = len(np.unique(clips * size + which))
+        if len(counts) < pairs and (len(kinds) < size or size < _FEWEST_FRAMES):
+            raise Refusal(
+                f"{table.name}: the rows of one clip differ in '{header}' ({some(kinds)}), so they "
+                "are not its frames. Save one row for each clip, with a column for each feature. "
+                "If they are frames, number them in a column named frame."
+            )
     ordinals = np.empty(size, np.intp)
     ordinals[np.argsort(clips, kind="stable")] = np.arange(size) - np.repeat(
         np.cumsum(counts) - counts, counts

@@ -20,7 +20,7 @@ _OWN_ROLES = {
 # What viewers said must never pass for a feature, or a model would be given its answer.
 _LABEL_FIELDS = ("mos", "mos_std_dev", "n_ratings", "ci", "src_sha256", "reference", *SPLIT_FIELDS)
 _NO_FEATURE = re.compile(r"|x|row|index|indexlevel\d+|unnamed\d+|(asset|content|source|scene)?id")
-_SCORE = re.compile(r"(?i)(^|[\W_])d?mos([\W_\d]|full|chunk|$)")
+_SCORE = re.compile(r"(?i)(^|[\W_])(d?mos([\W_\d]|full|chunk|$)|subjective|opinion|human)")
 
 
 class FeatureHeaders:

@@ -24,6 +24,9 @@ from mos_pipeline.store.files.local import InputFile
 from mos_pipeline.store.inputs import Inputs
 
 _LAYOUTS_SHOWN = 5
+_METRIC = "(?i:(?:lib)?vmaf|psnr|ssim|log|metrics)"
+# What people add to a clip's name to name its log. Each keeps its one group.
+_AFFIXES = (rf"()[-_/]{_METRIC}$", rf"(^|/){_METRIC}[-_]", r"()[-_]vs[-_][^/]*$")
 _UNMATCHED, _DROPPED = -1, -3
 
 
@@ -111,7 +114,7 @@ class Joiner:
                 self._unmatched.append(path)
 
     def _rows_of_logs(self, logs: list[tuple[str, str | None]]) -> list[int]:
-        """By the video that a log names, else its own name, with or without a metric's after it."""
+        """By the video that a log names, else its own name, with or without the usual additions."""
 
         def stem(path: str) -> str:
             return re.sub(LOG_SUFFIX, "", path)
@@ -119,7 +122,7 @@ class Joiner:
         spellings = (
             [clip and posixpath.join(posixpath.dirname(path), clip) for path, clip in logs],
             [path for path, _ in logs],
-            [re.sub(r"(?i)[-_/](lib)?(vmaf|psnr|ssim|log|metrics)$", "", stem(p)) for p, _ in logs],
+            *([re.sub(affix, r"\1", stem(path)) for path, _ in logs] for affix in _AFFIXES),
         )
         rows = np.full(len(logs), _UNMATCHED)
         for names in spellings:

@@ -28,7 +28,10 @@ def has_receipts(folder: Path) -> bool:
 def _by_receipts(folder: Path) -> Iterator[str]:
     receipts = {path.name: Receipt.read(path) for path in sorted(folder.glob(f"{RECEIPTS}/[!.]*"))}
     versions = {step: receipt.version for step, receipt in receipts.items() if receipt}
+    used = {dep for receipt in receipts.values() if receipt for dep in receipt.upstream}
     for step, receipt in receipts.items():
+        if receipt and receipt.version and step.startswith("shard_") and step not in used:
+            yield f"{step} is in no corpus yet"
         if receipt is None:
             yield f"the receipt of {step} is damaged"
             continue
@@ -36,7 +39,7 @@ def _by_receipts(folder: Path) -> Iterator[str]:
             name: digest for name, digest in receipt.outputs.items() if not name.startswith(STATE)
         }
         yield from _damaged(folder, public)
-        if newer := [dep for dep, used in receipt.upstream.items() if versions.get(dep) != used]:
+        if newer := [dep for dep, then in receipt.upstream.items() if versions.get(dep) != then]:
             yield f"{next(iter(public), step)} is older than {newer[0]}"
 
 

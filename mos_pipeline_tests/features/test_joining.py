@@ -111,6 +111,8 @@ def test_a_broken_log_costs_only_its_clip(project):
         ({"park.json": log(1), "t.csv": "clip,frame,vmaf\npark,0,2"}, "two different values"),
         ({"t.csv": "clip,f\npark,1\npark,2\nsea,1\nx,1"}, "two different values of f"),
         ({"t.csv": "clip,integer_adm2,float_adm2\npark,1,2"}, "could each be 'adm2'"),
+        ({"t.csv": "clip,metric,value\npark,vmaf,80\npark,ssim,0.9"}, "differ in 'metric'"),
+        ({"t.csv": "clip;rate\npark;1,050"}, "decimals or thousands"),
         ({"t.csv": "clip,mos,note\npark,1,x"}, "no column of numbers"),
         ({"t.csv": "clip,vmaf,vmaf_model\npark,1,a\nsea,2,b"}, "several models"),
     ],
@@ -131,3 +133,29 @@ def test_means_equal_pandas_whatever_the_order_of_rows_and_the_chunks(project, m
     means = table.groupby("clip")["vmaf"].mean()
     assert project.column("vmaf") == pytest.approx([means[f"c{n}"] for n in range(20)])
     assert len(project.table("features/lab")) == 300
+
+
+@pytest.mark.parametrize("name", ["vmaf_park.json", "park_vs_ref.json", "park/vmaf.json"])
+def test_a_log_is_found_under_the_names_that_people_give_it(project, name):
+    joined(project, {f"logs/{name}": log(60)}, features="logs/**/*.json").run()
+    assert project.column("vmaf") == [60, None]
+
+
+@pytest.mark.parametrize(("frames", "mean"), [([0, 1], None), ([0, 4], 20), (range(8), 20)])
+def test_a_log_cut_at_a_lines_end_gives_no_mean_but_a_subsampled_one_does(project, frames, mean):
+    rows = "clip,frame,vmaf\n" + "".join(f"park,{frame},20\n" for frame in frames)
+    stats = "".join(f"n:{n} mse_avg:2 psnr_y:30\n" for n in range(1, 9))
+    assert joined(project, {"t.csv": rows, "park.log": stats}).run().rows[0].get("vmaf") == mean
+    assert ("cut short" in project.warnings) == (mean is None)
+
+
+@pytest.mark.parametrize(
+    ("table", "rate"),
+    [
+        ('clip,subjective_score,rate,f\npark,4,"1,050",0.5', 1050),
+        ("clip;subjective_score;rate;f\npark;4;1,050;0,5", 1.05),
+    ],
+)
+def test_a_comma_is_read_as_the_file_uses_it_and_a_score_is_no_feature(project, table, rate):
+    [row] = joined(project, {"t.csv": table}).run().table("features/lab")
+    assert row == {"src": "park.mp4", "frame": None, "rate": rate, "f": 0.5}

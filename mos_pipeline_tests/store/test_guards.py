@@ -72,3 +72,8 @@ def test_verify_finds_a_report_older_than_the_corpus(project):
     project.shards({"lsvq": clips(2)}).run()
     build_only(project.shards({"lsvq": clips(3)}), "dedup_report")
     assert faults(project.out) == ["report.html is older than shard_lsvq"]
+
+
+def test_verify_fails_on_a_first_build_that_stopped_before_the_corpus(project):
+    build_only(project.shards({"lsvq": clips(2)}), "shard_lsvq")
+    assert faults(project.out) == ["shard_lsvq is in no corpus yet"]

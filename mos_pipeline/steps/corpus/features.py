@@ -41,13 +41,13 @@ def compute(
     outcome.features = spool.features
     frames, means_file = map(work.stage, feature_files(name))
     chunks = spool.merged(labels, clips.names)
-    means = write_features(chunks, spool.features, clips.names, frames)
+    means, withheld = write_features(chunks, spool.features, clips.names, frames)
 
     is_bare = np.isnan(means).all(axis=1)
     means[is_bare] = means[clips.index.firsts[: len(means)][is_bare]]  # rows that repeat a name
     write_means(means, spool.features, means_file)
     bare = np.flatnonzero(np.isnan(means).all(axis=1)).tolist()
-    causes = dict.fromkeys(bare, _NO_FEATURES) | joiner.causes | causes
+    causes = dict.fromkeys(bare, _NO_FEATURES) | withheld | joiner.causes | causes
     if shard.rows and len(bare) == shard.rows:
         hints = " ".join([*outcome.warnings, *joiner.causes.values()][:2])
         raise Refusal(
