@@ -34,26 +34,20 @@ def create_clues(db: engine.Connection, shards: Sequence[Shard]) -> None:
     Dropped test rows follow the shards' rows, as one more entry, and have no winner.
     """
     create_name_macros(db)
-    ends = starts(shards)[1:]
-    entry = " ".join(f"WHEN position < {end} THEN {index}" for index, end in enumerate(ends))
+    create_dropped_tests(db, shards)
     db.execute(f"""
-        CREATE TABLE dropped AS
-        SELECT {ends[-1]} + row_number() OVER () AS position, {len(shards)} AS entry, input_split,
-               src_sha256, content, reference, coalesce(src, '') AS src,
-               coalesce(corpus_source, corpus) AS corpus_source
-        FROM (FROM {engine.parquet_scan(shard.drops for shard in shards)}
-              UNION ALL BY NAME FROM excluded_rows)
-        WHERE input_split = 'test';
-
         CREATE VIEW clips AS
         SELECT *, content_clue(corpus_source, content) AS by_content, {_id_in_name()} AS by_name,
                coalesce(by_content, by_name, '{OWN}' || corpus_source || '/' || src) AS clue
         FROM (
-            SELECT position, CASE {entry} END AS entry, input_split, src_sha256, content, reference,
+            SELECT position, {_entry(shards)} AS entry, input_split, src_sha256, content, reference,
                    src, corpus_source, coalesce(winner_position, position) AS winner
             FROM shard_rows
             LEFT JOIN (SELECT position, winner_position FROM decisions) USING (position)
-            UNION ALL BY NAME FROM dropped
+            UNION ALL BY NAME
+            SELECT position, {len(shards)} AS entry, input_split, src_sha256, content, reference,
+                   src, corpus_source
+            FROM dropped
         );
 
         CREATE TABLE clues AS
@@ -81,6 +75,29 @@ def create_clues(db: engine.Connection, shards: Sequence[Shard]) -> None:
     if db.sql("FROM dropped WHERE src_sha256 IS NOT NULL LIMIT 1").fetchall():
         hashes = "FROM clips WHERE src_sha256 IN (SELECT src_sha256 FROM dropped)"
         _link(db, Link.LIKELY, f"SELECT clue, src_sha256 AS key {hashes}")
+
+
+def create_dropped_tests(db: engine.Connection, shards: Sequence[Shard]) -> None:
+    """The table `dropped`: the test rows that are not in `shard_rows`, at positions after those."""
+    db.execute(f"""
+        CREATE TABLE dropped AS
+        SELECT {starts(shards)[-1] - 1} + row_number() OVER (ORDER BY entry, position, ledger_row)
+                   AS position,
+               entry, input_split, src_sha256, content, reference, coalesce(src, '') AS src,
+               coalesce(corpus_source, corpus) AS corpus_source, video_path, pix_fmt,
+               try_cast(width AS BIGINT) AS width, try_cast(height AS BIGINT) AS height,
+               try_cast(framerate AS DOUBLE) AS framerate
+        FROM (SELECT *, file_index::BIGINT AS entry, file_row_number AS ledger_row
+              FROM {engine.parquet_scan(shard.drops for shard in shards)}
+              UNION ALL BY NAME SELECT *, {_entry(shards)} AS entry FROM excluded_rows)
+        WHERE input_split = 'test'
+    """)
+
+
+def _entry(shards: Sequence[Shard]) -> str:
+    """SQL for the number of the shard that a position is in."""
+    cases = (f"WHEN position < {end} THEN {index}" for index, end in enumerate(starts(shards)[1:]))
+    return f"CASE {' '.join(cases)} END"
 
 
 def create_name_macros(db: engine.Connection) -> None:

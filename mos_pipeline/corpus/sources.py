@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from mos_pipeline.base import engine
 from mos_pipeline.base.statistics import Codes
 from mos_pipeline.corpus.clues import OWN, Link, create_clues
-from mos_pipeline.corpus.shards import Shard, create_shard_rows, starts
+from mos_pipeline.corpus.shards import Shard, create_shard_rows
 from mos_pipeline.readers import cells
 
 _DOUBTS = {
@@ -27,9 +27,9 @@ def source_codes(shards: Sequence[Shard], decisions: Path, scratch: Path) -> Cod
         create_sourced_rows(db, shards, decisions)
         rows = db.sql("""
             SELECT position, min(position) OVER (PARTITION BY source_id) AS first
-            FROM sourced WHERE winner IS NOT NULL
+            FROM sourced
         """).fetchnumpy()
-    codes = np.arange(starts(shards)[-1])
+    codes = np.arange(rows["position"].max(initial=0) + 1)
     codes[rows["position"]] = rows["first"]
     return codes
 

@@ -50,8 +50,11 @@ LEDGER = pa.schema(
     }
 )
 # A shard's own ledger also says what dedup and splits must know about a dropped clip.
-DROPPED_CLIP = ("content", "src_sha256", "corpus_source", "input_split")
-SHARD_LEDGER = pa.schema([*LEDGER, *map(SHARD.field, DROPPED_CLIP)])
+DROPPED_CLIP = (
+    *("content", "reference", "src_sha256", "corpus_source", "input_split"),
+    *("video_path", "width", "height", "framerate", "pix_fmt"),
+)
+SHARD_LEDGER = pa.schema([*LEDGER, *((name, pa.string()) for name in DROPPED_CLIP)])
 TRAINING_COLUMNS = ("source_id", "split", "official_test", "mos_calibrated")
 
 MALFORMED = "dropped_malformed"

@@ -52,7 +52,7 @@ class Videos:
         return pc.if_else(found == AMBIGUOUS, _SEVERAL, paths.take(pa.array(found, mask=found < 0)))
 
     def fill(self, rows: Rows) -> None:
-        """Fill the gaps in the rows from their videos. An excluded clip gets only its hash."""
+        """Fill the gaps in the rows from their videos. A dropped clip gets at most its hash."""
         is_several = cells.mask(pc.equal(rows["video_path"], _SEVERAL))
         rows.note(~cells.present(rows["video_path"]), f"no file in {self._folder}", rows["src"])
         rows.note(is_several, f"several files in {self._folder}", rows["src"])
@@ -63,7 +63,8 @@ class Videos:
             rows.fields[name] = cells.nullable(np.where(given > 0, given, np.nan))
         names = (*_FACTS, "src_sha256")
         facts = pa.table({name: rows[name] for name in names}).to_pylist()
-        wanted = (rows.alive | cells.present(rows["exclude"])) & cells.present(paths)
+        is_test = cells.mask(pc.equal(rows["input_split"], "test"))
+        wanted = (rows.alive | cells.present(rows["exclude"]) | is_test) & cells.present(paths)
         by_file: dict[str, list[tuple[Facts, bool]]] = defaultdict(list)
         for at, path in zip(np.flatnonzero(wanted), paths.filter(wanted).to_pylist(), strict=True):
             by_file[path].append((facts[at], rows.alive[at]))

@@ -172,3 +172,19 @@ def test_not_same_takes_the_listed_name_of_a_winner_that_has_no_video(project, v
     assert pairs(project.manifest(**manifest).run()) == [("web", "viral", "old", "shore")]
     overruled = {"not_same": [["web/viral", "old/shore"]]}
     assert pairs(project.manifest(**manifest, near_duplicates=overruled).run()) == []
+
+
+@pytest.mark.parametrize("is_excluded", [True, False])
+def test_a_dropped_test_clip_still_takes_its_copy_into_test(project, videos, is_excluded):
+    raw = {"width": 128, "height": 96, "pix_fmt": "gray"}
+    project.write("videos/lab/beach.yuv", scene(1).tobytes())
+    (videos / "lab/beach.mp4").unlink()
+    labels = {"beach": {"split": "test", "mos": 3 if is_excluded else None, **raw}}
+    describe(project, labels | {"viral": {"split": "train"}, "forest": {"split": "test"}})
+    manifest = yaml.safe_load((project.data / "pipeline.yaml").read_text())
+    if is_excluded:
+        manifest["corpora"]["lab"]["exclude"] = project.write("x.txt", "beach")
+    project.manifest(**manifest).build("training_set")
+    splits = {row["src"]: row["split"] for row in project.table("training_set")}
+    assert "beach" not in splits and splits["viral"] == "test"
+    assert pairs(project) == [("web", "viral", "lab", "beach")]

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from mos_pipeline.base import engine
 from mos_pipeline.corpus import footage
+from mos_pipeline.corpus.clues import create_dropped_tests
 from mos_pipeline.corpus.outcome import JoiningPair, NearDuplicatesOutcome, ShownClip
 from mos_pipeline.corpus.shards import Shard, create_shard_rows, starts
 from mos_pipeline.corpus.sources import source_codes
@@ -81,7 +82,10 @@ def compute(
 
 
 def _rows_with_videos(work: Work, shards: Sequence[Shard], entries: Collection[str]) -> pa.Table:
-    """Dedup's losers too, each with the row that speaks for it: the winner may have no video."""
+    """Dedup's losers too, each with the row that speaks for it: the winner may have no video.
+
+    Dropped test rows follow, since copies of their footage belong in test all the same.
+    """
     spans = " UNION ALL ".join(
         f"SELECT {engine.literal(shard.name)} AS entry, range AS position "
         f"FROM range({start}, {start + shard.outcome.rows})"
@@ -90,6 +94,8 @@ def _rows_with_videos(work: Work, shards: Sequence[Shard], entries: Collection[s
     )
     with engine.connect(work.scratch) as db:
         create_shard_rows(db, shards)
+        create_dropped_tests(db, shards)
+        names = ", ".join(engine.literal(shard.name) for shard in shards)
         return db.sql(f"""
             SELECT position, entry, corpus_source AS corpus, own.src, content, video_path,
                    {", ".join(RAW_FIELDS)}, coalesce(winner_position, position) AS winner,
@@ -97,7 +103,11 @@ def _rows_with_videos(work: Work, shards: Sequence[Shard], entries: Collection[s
                    coalesce(winner_src, own.src) AS winner_src
             FROM shard_rows AS own JOIN ({spans}) USING (position)
             LEFT JOIN {engine.parquet_scan([work.published(DECISIONS)])} USING (position)
-            WHERE video_path IS NOT NULL ORDER BY position
+            WHERE video_path IS NOT NULL
+            UNION ALL
+            SELECT position, [{names}][entry + 1], corpus_source, src, content, video_path,
+                   {", ".join(RAW_FIELDS)}, position, corpus_source, src
+            FROM dropped WHERE video_path IS NOT NULL ORDER BY position
         """).to_arrow_table()
 
 
