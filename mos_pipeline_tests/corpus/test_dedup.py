@@ -121,6 +121,12 @@ def test_a_winner_takes_the_losers_facts_about_the_file_but_not_about_its_score(
     assert other["content"] is None
 
 
+def test_a_fact_comes_from_the_first_loser_that_has_it(project):
+    losers = [rated(f"l{n}", 3, 1) | {"vmaf": vmaf} for n, vmaf in enumerate([None, 80, 90, 70])]
+    project.corpus("a.jsonl", [*losers, rated("winner", 3, 0.5)]).build("unified_corpus")
+    assert project.column("vmaf") == [80]
+
+
 def test_an_excluded_clips_hash_is_excluded_in_every_entry(project):
     one = {
         "path": project.write("a.jsonl", [rated("a", 4, 1), *clips(1)]),

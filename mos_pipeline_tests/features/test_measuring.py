@@ -11,6 +11,7 @@ import pytest
 from mos_pipeline.steps.running import Run
 from mos_pipeline.store.build import Folders
 from mos_pipeline.store.cache import Shelf
+from mos_pipeline.video import vmaf
 from mos_pipeline_tests.project import ONE_TO_FIVE, Project
 
 LABELS = "clip,content,mos\npark_24,park,4\npark_40,park,2\nsea_24,sea,5\nsea_40,sea,3\n"
@@ -68,6 +69,22 @@ def test_a_broken_clip_keeps_its_label_and_mostly_broken_clips_are_refused(lab):
     assert "No one file in encodes" in causes["sea_50"]
     (lab.data / "sources/sea.mkv").unlink()
     assert "4 of 5 clips cannot be measured" in lab.refusal()
+
+
+def test_a_score_is_not_kept_if_the_clip_held_other_bytes_while_it_was_measured(lab, monkeypatch):
+    clip = lab.data / "encodes/park_40.mp4"
+    own = clip.read_bytes()
+
+    def measure_once_with_the_better_encode_in_its_place(*arguments):
+        monkeypatch.undo()
+        clip.write_bytes(clip.with_stem("park_24").read_bytes())
+        results = list(vmaf.measure_all(*arguments))
+        clip.write_bytes(own)
+        return results
+
+    monkeypatch.setattr(vmaf, "measure_all", measure_once_with_the_better_encode_in_its_place)
+    better, worse, *_ = lab.build("unified_corpus").column("vmaf")
+    assert better > worse + 5
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from sklearn.linear_model import LinearRegression
 
 from benchmarks.coverage import coverage
 from mos_pipeline.importance import permutation
+from mos_pipeline.importance.dependence import correlated_groups
 from mos_pipeline_tests.importance.graphs import NAMES, WEIGHTS, drops, frames, linear, study
 
 PLAIN_COLUMNS = ["rank", "feature", "baseline_plcc", "permuted_plcc", "drop", "drop_std"]
@@ -64,6 +65,26 @@ def test_a_duplicated_feature_has_a_plain_drop_and_no_conditional_drop(project):
 def test_a_constant_feature_drops_nothing_and_is_warned_of(project):
     assert drops(study(project, table=frames().assign(motion2=1)))["motion2"] == 0
     assert "constant features: motion2" in project.warnings
+
+
+def test_features_that_mirror_each_other_are_one_group():
+    table = frames().eval("unused = -adm2")
+    assert correlated_groups(table[NAMES].to_numpy()) == [[0, 2]]
+
+
+def test_shuffling_a_feature_adds_the_error_that_its_weight_implies(project):
+    increases = drops(study(project, table=frames(2000)), "rmse_increase")
+    # Two independent unit normals differ by the root of 2, and the noise in the target is 0.1.
+    expected = np.hypot(np.multiply(WEIGHTS, 2**0.5), 0.1) - 0.1
+    assert [increases[name] for name in NAMES] == pytest.approx(expected, rel=0.05)
+
+
+def test_rows_with_an_infinite_feature_are_left_out_and_counted(project):
+    table = frames(40)
+    clean = drops(study(project, table=table[3:]))
+    table.loc[:2, "adm2"] = [np.inf, -np.inf, 1e300]  # the last overflows the model's float32
+    assert drops(study(project, table=table)) == clean
+    assert "3 of 40 rows are left out" in project.warnings
 
 
 def test_bias_that_plcc_cannot_see_is_warned_of(project):

@@ -226,6 +226,12 @@ def test_a_differential_vote_needs_its_raters_vote_on_the_reference(lab):
     assert "that of 'park' (a.csv, line 2) has none" in lab.refusal()
 
 
+def test_an_unusable_vote_on_the_reference_leaves_the_raters_other_vote_on_it(lab):
+    text = "clip,content,ref,rater,vote\npark,p,1,r1,4\npark,p,1,r1,9\nlow,p,0,r1,2\n"
+    text += "".join(f"park,p,1,r{n},5\nlow,p,0,r{n},5\n" for n in (2, 3, 4))
+    assert lab.entry(text, kind="votes", differential=True).read().mos == {"park": 100, "low": 87.5}
+
+
 def test_an_unknown_column_of_whole_numbers_beside_pairs_may_be_their_count(lab):
     lab.entry("a,b,winner,Anzahl\n" + DUELS.format(",3", ",1", ",1", ",1"), kind="pairs")
     assert lab.follow("columns").details["wins"]["x"] == 3
