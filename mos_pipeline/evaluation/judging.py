@@ -30,6 +30,8 @@ def judge(
     values, files = {}, []
     for name, stated in zip(evaluation.names, evaluation.predictors, strict=True):
         if name in built:
+            if name in (*clips.columns, *clips.features):
+                raise Refusal(f"The predictor '{name}' is a model and a column. Rename the model.")
             values[name] = _predictions(built[name], _rows(built[name], clips, chosen))
         elif isinstance(stated, ModelFile) or name.lower().endswith(".onnx"):
             files.append(name)

@@ -171,7 +171,10 @@ def _verdict(results: Mapping[str, Agreement], panel: Panel) -> str:
     leader, *rivals = sorted(results, key=lambda name: results[name].rmse.value)
     best = results[leader]
     sources = f"{panel.sources:,} sources" if panel.sources > 1 else "one source"
-    figures = f"{best.rmse.value:.2f}, on {len(panel.scores):,} clips from {sources}"
+    clips = f"{len(panel.scores):,} clips from {sources}"
+    if panel.sources == len(panel.scores):
+        clips = f"{len(panel.scores):,} clips, each taken for its own source"
+    figures = f"{best.rmse.value:.2f} after a mapping to these scores, on {clips}"
     if not rivals:
         return f"{leader} has a PLCC of {best.plcc.value:.3f} and an RMSE of {figures}."
     p = {name: panel.difference(best, results[name]).p for name in rivals}

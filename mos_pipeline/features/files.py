@@ -135,6 +135,10 @@ def _require_distinct(table: Table, features: dict[int, str]) -> None:
 
 
 def _frame_numbers(table: Table, column: pa.Array) -> Codes:
+    if column.type == pa.int64() and not column.null_count:  # as logs have them
+        given = column.to_numpy()
+        if ((given >= 0) & (given < 2**31)).all():
+            return given
     text = cells.text(column)
     numbers = cells.counts(text)
     is_given = numbers < 2**31

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.text import normalised
 from mos_pipeline.catalog.feature_names import plain_name
-from mos_pipeline.catalog.headers import SPLIT_FIELDS, headers_of
+from mos_pipeline.catalog.headers import SPLIT_FIELDS, SUMMARIES, headers_of, words_of
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import Table
@@ -20,7 +20,29 @@ _OWN_ROLES = {
 # What viewers said must never pass for a feature, or a model would be given its answer.
 _LABEL_FIELDS = ("mos", "mos_std_dev", "n_ratings", "ci", "src_sha256", "reference", *SPLIT_FIELDS)
 _NO_FEATURE = re.compile(r"|x|row|index|indexlevel\d+|unnamed\d+|(asset|content|source|scene)?id")
-_SCORE = re.compile(r"(?i)(^|[\W_])(d?mos([\W_\d]|full|chunk|$)|subjective|opinion|human)")
+_OF_VIEWERS = frozenset(
+    [
+        "mos",
+        "dmos",
+        "cmos",
+        "subjective",
+        "opinion",
+        "human",
+        "ci",
+        "sos",
+        "vote",
+        "votes",
+        "rating",
+        "ratings",
+        "rater",
+        "raters",
+        "subject",
+        "subjects",
+        "observer",
+        "viewer",
+        "viewers",
+    ]
+)
 
 
 class FeatureHeaders:
@@ -70,7 +92,12 @@ class FeatureHeaders:
 
         def role(header: str) -> str:
             key = normalised(header)
-            is_none = key in other_names or _NO_FEATURE.fullmatch(key) or _SCORE.search(header)
+            is_of_viewers = (
+                key in SUMMARIES
+                or key.startswith(("mosfull", "moschunk"))
+                or words_of(header) & _OF_VIEWERS
+            )
+            is_none = key in other_names or _NO_FEATURE.fullmatch(key) or is_of_viewers
             return self._roles.get(key, IGNORED if is_none else FEATURE)
 
         return ["src" if at in names else role(header) for at, header in enumerate(table.columns)]

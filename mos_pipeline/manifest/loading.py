@@ -107,7 +107,7 @@ def _explain(problem: ErrorDetails, root: yaml.Node | None) -> tuple[str, str]:
             if key.value == part:
                 node, line = value, key.start_mark.line + 1
                 keys.append(str(part))
-    place = f"line {line}, {'.'.join(keys)}" if keys else f"line {line}"
+    place = f"line {line}, {'.'.join(keys)}" if keys else "top level"
     match problem["type"]:
         case "extra_forbidden":
             known = list(_section(keys[:-1]).model_fields)

@@ -93,7 +93,7 @@ def _scatter(*arguments: Any) -> str:
 
 def _prose(text: str) -> Markup:
     """A message, in which the names of keys stand between backticks."""
-    return Markup(re.sub(r"`([\w .:=-]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([\w .:=-]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _counted(count: int, noun: str) -> str:

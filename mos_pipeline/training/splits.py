@@ -144,7 +144,7 @@ def _describe(db: engine.Connection, shares: Splits | None) -> Outcome:
 
         if empty := [name for name in wanted if not corpus[name] and name not in unfilled]:
             outcome.warnings.append(
-                f"{corpus['corpus']} has too few sources ({corpus['sources']:,}) to fill every "
-                f"split: it has no clip in {' or '.join(empty)}."
+                f"{corpus['corpus']} has no clip in {' or '.join(empty)}: the draw put its "
+                f"{corpus['sources']:,} sources elsewhere. Try another `seed`, or a larger share."
             )
     return outcome

@@ -76,3 +76,8 @@ def test_a_file_is_run_on_the_features_and_refused_while_its_scaling_is_in_doubt
 )
 def test_what_cannot_be_judged_is_refused(project, predictors, settings, words):
     assert words in evaluated(project, predictors, **settings).refusal()
+
+
+def test_a_predictor_that_is_both_a_model_and_a_column_is_refused(project):
+    models = {"models": {FEATURES[0]: {"features": FEATURES}}}
+    assert "a model and a column" in evaluated(project, FEATURES[:1], sections=models).refusal()

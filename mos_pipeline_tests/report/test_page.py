@@ -96,3 +96,16 @@ def test_the_page_does_not_grow_with_the_rows_and_says_where_the_rest_are(projec
         sizes.append(len(page(project.corpus("a.jsonl", rows).run())))
     assert sizes[1] < 1.1 * sizes[0]
     assert "3,995 more are in dropped_rows.parquet" in words(project, "dropped-rows")
+
+
+def test_a_key_in_a_warning_is_shown_as_code(project):
+    project.corpus("a.csv", "a,b,winner\nx,y,x\nx,y,y\n", "duels", kind="pairs").run()
+    assert "under <code>anchors</code>" in page(project)
+
+
+def test_the_leaderboard_says_that_it_is_mapped_and_that_sources_are_unknown(project):
+    rows = [row | {"psnr": row["mos"] + n % 3} for n, row in enumerate(clips(30))]
+    corpora = {"konvid-1k": {"path": project.write("a.jsonl", rows), "keep": "psnr"}}
+    project.manifest(corpora=corpora, evaluations={"e": {"predictors": "psnr"}}).run()
+    assert "after a cubic mapping" in words(project, "evaluations")
+    assert "30 clips, each taken for its own source" in words(project)

@@ -152,7 +152,7 @@ def test_a_test_list_that_matches_nothing_is_refused(project):
 
 def test_too_few_sources_and_no_source_information_are_warned_of(project):
     trained(project, {"lsvq": clips(5, content="one"), "youtube-ugc": clips(99, "other")}, "split")
-    assert "lsvq has too few sources (1)" in project.warnings
+    assert "lsvq has no clip in" in project.warnings
     assert "youtube-ugc has no source information" in project.warnings
 
 

@@ -18,7 +18,16 @@ _MIN_PLCC = 0.5  # with VMAF
 _MIN_OVERLAP = 0.15  # of a corpus's clips within the others' range, or of theirs within its own
 _SAME_VMAF = 1.0  # mean difference on shared clips, past which two corpora used different models
 _NOTABLE_SHIFT = 5  # points
-_SHOWN = ["corpus", "slope", "intercept", "adopted", "reason", "error_before", "error_after"]
+_SHOWN = [
+    "corpus",
+    "slope",
+    "intercept",
+    "adopted",
+    "reason",
+    "judged_by",
+    "error_before",
+    "error_after",
+]
 
 
 def calibrate(rows: RatedRows, labels: list[str]) -> tuple[pd.DataFrame, CalibrationOutcome]:
@@ -44,7 +53,7 @@ def calibrate(rows: RatedRows, labels: list[str]) -> tuple[pd.DataFrame, Calibra
     unjudged = {"slope": 1.0, "intercept": 0.0, "adopted": False}
     verdicts = {
         label: {"corpus": label, **unjudged, "reason": obstacles.get(label, reason)}
-        | {"error_before": None, "error_after": None}
+        | dict.fromkeys(["error_before", "error_after", "judged_by"])
         for label in labels
     }
     table = pd.DataFrame((verdicts | {each["corpus"]: each for each in judged}).values())

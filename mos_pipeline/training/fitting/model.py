@@ -95,7 +95,9 @@ def _choose(
     elif empty := [name for name, flaw in flawed.items() if flaw == "empty"]:
         raise Refusal(f"No training row has a number for {some(empty)}. Remove it from `features`.")
     elif all(flawed.get(name) == "constant" for name in features):
-        raise Refusal(f"{some(features)} is constant in training. List others under `features`.")
+        raise Refusal(
+            f"No feature varies in training ({some(features)}). List others under `features`."
+        )
     elif flawed:
         warnings.append(f"These features are used only because they are listed: {_why(flawed)}.")
     if surprises := {name: why for name, why in left_out.items() if name != recipe.target}:
