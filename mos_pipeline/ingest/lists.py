@@ -14,6 +14,7 @@ from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.columns import values
 from mos_pipeline.ingest.columns.binder import Binder
 from mos_pipeline.ingest.columns.binding import Binding
+from mos_pipeline.ingest.list_lines import DELIMITER, name_by_name, named_by_line
 from mos_pipeline.ingest.rows import Rows
 from mos_pipeline.ingest.schema import UNMATCHED
 from mos_pipeline.manifest import Corpus
@@ -22,7 +23,6 @@ from mos_pipeline.store.files.local import InputFile
 from mos_pipeline.store.inputs import Inputs
 
 _TABLE = re.compile(r"\.(csv|tsv|xlsx?|ods|parquet|jsonl?|mat)(\.gz)?$", re.IGNORECASE)
-_DELIMITER = r"[,;\t|]"
 
 
 class NameList:
@@ -41,10 +41,19 @@ class NameList:
 
     def look_up(self, names: pa.Array, contents: pa.Array) -> pa.Array:
         """The split that the list gives each of an entry's clips; null for those not on it."""
-        rows = self.rows
-        near = might_match(names, pa.concat_arrays(_spellings(rows)), self._name)
-        index = NameIndex(names.filter(near), contents.filter(near), self._name)
-        found = np.concatenate([_find(index, part) for part in self._parts])
+
+        def index_for(asked: pa.Array) -> tuple[cells.Mask, NameIndex]:
+            near = might_match(names, asked, self._name)
+            return near, NameIndex(names.filter(near), contents.filter(near), self._name)
+
+        def clips_among(words: set[str]) -> set[str]:
+            asked = pa.array(sorted(words - {""}))
+            return set(asked.filter(index_for(asked)[1].find(asked) != NO_MATCH).to_pylist())
+
+        parts = [name_by_name(self._name, part, clips_among) for part in self._parts]
+        self.rows = rows = Rows.joined(parts)
+        near, index = index_for(pa.concat_arrays(_spellings(rows)))
+        found = np.concatenate([_find(index, part) for part in parts])
         if len(unclear := np.flatnonzero(found == AMBIGUOUS)):
             raise Refusal(
                 f"{self._name}: {rows.place(unclear[0])}: it is not clear which clip "
@@ -90,7 +99,7 @@ class NameList:
         attempts = [own] if is_labels else [usual.model_copy(update={"columns": name_only}), usual]
         binders = [Binder(self._name, each, LIST_FIELDS, ["src"]) for each in attempts]
         head = streams.head(file).decode(errors="ignore").replace("\0", "").strip("\ufeff")
-        lines = [re.split(_DELIMITER, line) for line in head.splitlines() if line.strip()]
+        lines = [re.split(DELIMITER, line) for line in head.splitlines() if line.strip()]
         start = next((at for at, row in enumerate(lines) if not row[0].startswith("#")), 0)
         # NumPy writes its header as a comment.
         headers = [row for row in lines[: start + 1][-2:] if len(row) == len(lines[start])]
@@ -120,26 +129,18 @@ class NameList:
                     f"{self._name}: {file}, line {ragged[0].line:,}: {ragged[0].cause}, so its "
                     "clip cannot be told. Correct the line."
                 )
-            parts.append(_named_by_line(file, {line.line: line.text for line in ragged}))
+            parts.append(named_by_line(file, {line.line: line.text for line in ragged}))
         return Rows.joined(parts)
 
     def _lines(self, file: InputFile) -> Rows:
         lines = dict(enumerate(streams.whole_text(file).splitlines(), 1))
-        rows = _named_by_line(file.name, lines)
+        rows = named_by_line(file.name, lines)
         last = pc.replace_substring_regex(rows["line"], r"^.*[,;|\s]|^.*", "")
         said = values.looked_up(last, SPLIT_NAMES)
         if cells.present(said)[cells.matches(rows["src"], "^[^#]")].all():
             names = pc.replace_substring_regex(rows["line"], r"[,;|\s]+\w+$", "")
             rows.fields |= {"line": names, "split": said}
         return rows
-
-
-def _named_by_line(file: str, lines: dict[int, str]) -> Rows:
-    """Rows whose `src` is a line's first cell, beside the whole `line`, which may be one name."""
-    whole = cells.text(pa.array([line.strip().strip('"') for line in lines.values()], pa.string()))
-    first = cells.text(pc.replace_substring_regex(whole, rf'"?({_DELIMITER}|\s#).*', ""))
-    numbers = np.array(list(lines), np.int64)
-    return Rows(pa.repeat(file, len(lines)), numbers, {"src": first, "line": whole})
 
 
 def _spellings(rows: Rows) -> list[pa.Array]:

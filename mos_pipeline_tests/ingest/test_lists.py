@@ -18,6 +18,12 @@ LABELS = "clip,mos\na.mp4,3\nold town.mp4,3\nc.mp4,3"
         ("x.txt", "videos/a.mp4, 8.0, 25, 3.1\nvideos\\old town.mp4, 8.0, 30, 2.2"),
         ("x.txt", "a.mp4 3.1\nold town.mp4"),
         ("x.txt", "name\na\nold town".encode("utf-16")),
+        ("x.txt", "a.mp4, old town.mp4"),
+        ("x.csv", "a;old town  # not c.mp4\n# c.mp4, a.mp4"),
+        ("x.txt", "a.mp4 'old town.mp4'"),
+        ("x.txt", "a\na, old town,"),
+        ("x.json", '["a.mp4", "old town"]'),
+        ("x.json", '[\n  "a.mp4",\n  "old town"\n]'),
         ("x.jsonl", [{"src": "a"}, {"src": "old town"}]),
     ],
 )
@@ -25,6 +31,13 @@ def test_a_list_as_people_write_it_names_the_same_clips_under_either_key(lab, fi
     lab.entry(LABELS).write(file, text)
     assert lab.read(test_list=file).tests == ["a.mp4", "old town.mp4"]
     assert (lab.read(exclude=file).mos, lab.warnings) == ({"c.mp4": 50}, "")
+
+
+def test_each_of_several_names_on_a_line_is_accounted_for(lab):
+    lab.entry("clip,mos\n1,3\n2,3\n3,3", exclude=lab.write("x.txt", "1 3 9")).read()
+    assert lab.mos == {"2": 50} and "match no clip: 9" in lab.warnings
+    lab.entry(LABELS, exclude=lab.write("x.txt", "a.mp4, ghost.mp4")).read()
+    assert "match no clip: ghost.mp4" in lab.warnings
 
 
 def test_a_name_that_matches_no_clip_is_counted_and_in_the_ledger(lab):
@@ -46,6 +59,8 @@ def test_a_name_that_matches_no_clip_is_counted_and_in_the_ledger(lab):
         ("name\n", "lists no clips"),
         ("why,name\nok,c\ndark, noisy,c", "line 3"),
         ("a", "line 1: it is not clear"),
+        ("c same as one/a", "line 1: more than one clip"),
+        ("c,one/a\ntwo/a,one/a", "line 1: more than one clip"),
     ],
 )
 def test_a_list_that_leaves_doubt_is_refused(lab, key, text, cause):

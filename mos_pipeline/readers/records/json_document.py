@@ -22,7 +22,7 @@ _BETWEEN = re.compile(r"[\s,]*")
 
 
 def open_json_document(file: InputFile, options: Options) -> Table:
-    """An array of records, a run of objects, or one object that holds a table."""
+    """An array of records or names, a run of objects, or one object that holds a table."""
     text, encoding = streams.decoded(file, options.encoding)
     text = re.sub(ASIDE, "", text)
     with parsing_json(file.name):
@@ -36,6 +36,8 @@ def open_json_document(file: InputFile, options: Options) -> Table:
             lines = [line for key in keys for line, _ in _array_under(key, text)]
             numbers = lines if len(lines) == len(records) else range(1, len(records) + 1)
             values = list(zip(numbers, records, strict=True))
+        elif all(isinstance(value, str) for _, value in values):
+            values = [(line, {"name": name}) for line, name in values]
     return replace(records_table(file.name, values), encoding=encoding)
 
 
