@@ -15,7 +15,7 @@ corpora:
     clips: sample/videos/encodes
     references: sample/videos/sources
     citation: synthetic
-splits: {val: 0.1, test: 0.2}
+splits: {val: 0.1, test: 0.2, seed: 4}
 models:
   nano: {features: [adm2, vif_scale2, vif_scale3, motion2]}
 evaluations:

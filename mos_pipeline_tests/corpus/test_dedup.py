@@ -74,7 +74,7 @@ def unify(rows):
             "lsvq": clips(1, "left") + rows[::2],
             "youtube-ugc": clips(1, "right") + rows[1::2],
         }
-        project = Project(Path(folder)).shards(halves).run()
+        project = Project(Path(folder)).shards(halves).build("unified_corpus")
         return project.summary, [row for row in project.rows if row["src_sha256"]], project.drops
 
 

@@ -5,14 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from mos_pipeline.steps.running import Run
-from mos_pipeline.store.build import Folders
 from mos_pipeline.store.verification import faults
 from mos_pipeline_tests.project import ONE_TO_FIVE, PERCENT, clips
-
-
-def build_only(project, step):
-    Run(Folders(project.data, project.out)).build(step)
 
 
 @pytest.mark.parametrize("name", ["summary.json", "report.html", "shards/lsvq.parquet"])
@@ -49,10 +43,10 @@ def test_a_step_selected_alone_never_uses_a_stale_shard(project):
     settings = {"scale": PERCENT, "exclude": project.write("x.txt", "clip0")}
     project.corpus("a.jsonl", clips(3, mos=4), "lab", **settings).run()
     project.corpus("a.jsonl", clips(3, mos=4), "lab", **settings | {"scale": ONE_TO_FIVE})
-    build_only(project, "unified_corpus")
+    project.build("unified_corpus")
     assert project.column("mos") == [75, 75]
     project.write("x.txt", "clip0\nclip1")
-    build_only(project, "dedup_report")
+    project.build("dedup_report")
     assert project.column("src") == ["clip2"]
 
 
@@ -70,10 +64,10 @@ def test_verify_finds_any_output_that_is_deleted_or_damaged(project):
 
 def test_verify_finds_a_report_older_than_the_corpus(project):
     project.shards({"lsvq": clips(2)}).run()
-    build_only(project.shards({"lsvq": clips(3)}), "dedup_report")
+    project.shards({"lsvq": clips(3)}).build("dedup_report")
     assert faults(project.out) == ["report.html is older than shard_lsvq"]
 
 
 def test_verify_fails_on_a_first_build_that_stopped_before_the_corpus(project):
-    build_only(project.shards({"lsvq": clips(2)}), "shard_lsvq")
+    project.shards({"lsvq": clips(2)}).build("shard_lsvq")
     assert faults(project.out) == ["shard_lsvq is in no corpus yet"]
