@@ -102,12 +102,24 @@ CONDITIONS = _set(
     "screen device display context environment viewing distance condition hrc codec encoder crf qp "
     "bitrate kbps mbps resolution level preset"
 )
+SOURCES = _set("src source seq sequence scene content original ref reference")
 METRICS = _set("psnr ssim vmaf lpips niqe brisque si ti size frames")
 # What is noted about a vote, and is no part of the thing that was scored.
 BOOKKEEPING = _set(
     "unnamed index idx id row trial order position session round repetition repeat rep run batch "
     "playlist time timestamp date duration ms seconds rt age gender comment note notes"
 )
+# What a form asks of the person who fills it in.
+PERSONAL = _set("timestamp email mail age gender sex")
+# For each kind of list, the headers under which a yes lists a row, and those under which a no does.
+LISTING = {
+    "exclude": (
+        _set("exclude excluded drop dropped remove removed reject rejected skip discard bad"),
+        _set("keep include included use usable ok"),
+    ),
+    "test_list": (_set("test testing testset holdout"), _set("train training")),
+}
+FILLERS = _set("is in to for set")
 
 
 def headers_of(field: str) -> list[str]:

@@ -68,15 +68,17 @@ class Entry:
         """
         table, contents = binding.table, fields.Contents()
         others = binding.possible_conditions if with_conditions else {}
-        for block in table.blocks(sorted({*binding.wanted, *binding.raters, *others.values()})):
+        wanted = {*binding.wanted, *binding.raters, *binding.clips, *others.values()}
+        for block in table.blocks(sorted(wanted)):
             rows = Rows.of(table.name, block, binding.take(block), prefix + MALFORMED)
             rows.fields |= {key: cells.text(block.cells[at]) for key, at in others.items()}
             for field in (field for field in ("src", "a", "b") if field in rows.fields):
                 nameless = ~cells.present(rows[field])
                 rows.drop(nameless, prefix + MALFORMED, "it has no clip name", rows[field])
             if table.is_grid:
-                is_summary = cells.matches(rows["src"], _SUMMARY_ROW)
-                rows.drop(is_summary, prefix + MALFORMED, "it sums up other rows", rows["src"])
+                heads = rows["rater" if binding.clips else "src"]
+                is_summary = cells.matches(heads, _SUMMARY_ROW)
+                rows.drop(is_summary, prefix + MALFORMED, "it sums up other rows", heads)
                 contents.fill_down(rows)
             if "reference" in rows.fields and "content" not in rows.fields:
                 rows.fields["content"] = rows["reference"]

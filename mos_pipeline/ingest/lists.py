@@ -1,6 +1,7 @@
 """Lists of clip names: `exclude` and `test_list`."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +9,18 @@ import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import Codes
-from mos_pipeline.catalog.headers import LIST_FIELDS, SPLIT_FIELDS, SPLIT_NAMES
+from mos_pipeline.catalog.headers import (
+    FILLERS,
+    FLAGS,
+    LIST_FIELDS,
+    LISTING,
+    SPLIT_FIELDS,
+    SPLIT_NAMES,
+    words_of,
+)
 from mos_pipeline.catalog.names import AMBIGUOUS, NO_MATCH, NameIndex, might_match
 from mos_pipeline.ingest import fields
-from mos_pipeline.ingest.columns import values
+from mos_pipeline.ingest.columns import advice, values
 from mos_pipeline.ingest.columns.binder import Binder
 from mos_pipeline.ingest.columns.binding import Binding
 from mos_pipeline.ingest.list_lines import DELIMITER, name_by_name, named_by_line
@@ -23,6 +32,7 @@ from mos_pipeline.store.files.local import InputFile
 from mos_pipeline.store.inputs import Inputs
 
 _TABLE = re.compile(r"\.(csv|tsv|xlsx?|ods|parquet|jsonl?|mat)(\.gz)?$", re.IGNORECASE)
+_LISTED, _UNLISTED = "is_listed", "is_unlisted"
 
 
 class NameList:
@@ -30,6 +40,7 @@ class NameList:
 
     def __init__(self, name: str, settings: Corpus, key: str, inputs: Inputs) -> None:
         self._name, self._settings, self.key = name, settings, key
+        self._flag = key.removesuffix("_list")  # the plainest header for a column of yes and no
         self.bindings: list[Binding] = []
         labels = {file.address for path in settings.path for file in inputs.find(path)}
         files = inputs.require(getattr(settings, key), f"Correct {name}'s {key}.")
@@ -83,6 +94,7 @@ class NameList:
         splits = fields.stated_splits(rows)
         if self.key == "exclude" or not rows.fields.keys() & SPLIT_FIELDS:
             splits = pa.repeat("test", len(rows))
+        splits = cells.only(splits, self._are_listed(rows))
         rows.fields = {name: rows[name] for name in ("src", "content", "line")} | {"split": splits}
         rows.alive = cells.matches(rows["src"], "^[^#]") & cells.present(splits)
         if not rows.alive.any():
@@ -112,11 +124,42 @@ class NameList:
             is_comment = is_plain and not has_header and "".join(table.columns).startswith("#")
             if binder.recognises(table) and not is_comment:
                 table.find_late_columns()
-                self.bindings.append(binder.bind(table))
+                self.bindings.append(self._with_flag(binder.bind(table)))
                 return self.bindings[-1]
         if not is_plain:
             raise Refusal(f"{self._name}: {file.name} has no column of names. Head one 'name'.")
         return None
+
+    def _with_flag(self, binding: Binding) -> Binding:
+        """The binding with the column of yes and no, if any, that says which rows are listed."""
+        table = binding.table
+        if self.key == "test_list" and binding.fields.keys() & SPLIT_FIELDS:
+            return binding
+        for field, known in zip((_LISTED, _UNLISTED), LISTING[self.key], strict=True):
+            for at in binding.unexplained:
+                if (words := words_of(table.columns[at]) - FILLERS) and words <= known:
+                    return replace(binding, fields=binding.fields | {field: (at,)})
+        sample = values.sample(table, binding.unexplained)
+        if columns := advice.spelled(table, (at for at in sample if values.say_both(sample[at]))):
+            raise Refusal(
+                f"{self._name}: in {table.name}, {some(map(repr, columns))} may say which rows are "
+                f"listed. If a yes does, head it '{self._flag}'. To list every row, write "
+                f"{advice.ignore_line(self._settings, columns)}."
+            )
+        return binding
+
+    def _are_listed(self, rows: Rows) -> cells.Mask:
+        """Where the column of yes and no lists a row. A cross is a yes, and a blank lists none."""
+        for field in rows.fields.keys() & {_LISTED, _UNLISTED}:
+            said = values.looked_up(rows[field], FLAGS | {"x": True})
+            if (unclear := cells.present(rows[field]) & ~cells.present(said)).any():
+                at = int(unclear.argmax())
+                raise Refusal(
+                    f"{self._name}: {rows.place(at)}: '{rows[field][at]}' does not say whether the "
+                    "clip is listed. Write yes or no."
+                )
+            return cells.mask(pc.equal(said, field == _LISTED))
+        return np.ones(len(rows), bool)
 
     def _table(self, binding: Binding) -> Rows:
         """A line with too few or too many cells still counts, if only its first is needed."""
@@ -136,8 +179,13 @@ class NameList:
         lines = dict(enumerate(streams.whole_text(file).splitlines(), 1))
         rows = named_by_line(file.name, lines)
         last = pc.replace_substring_regex(rows["line"], r"^.*[,;|\s]|^.*", "")
-        said = values.looked_up(last, SPLIT_NAMES)
-        if cells.present(said)[cells.matches(rows["src"], "^[^#]")].all():
+        said, is_row = values.looked_up(last, SPLIT_NAMES), cells.matches(rows["src"], "^[^#]")
+        if values.say_both(last.filter(is_row)):
+            raise Refusal(
+                f"{self._name}: the lines of {file.name} end in yes or no. Add a header that says "
+                f"what for, such as name,{self._flag}, or keep only the names that are meant."
+            )
+        if cells.present(said)[is_row].all():
             names = pc.replace_substring_regex(rows["line"], r"[,;|\s]+\w+$", "")
             rows.fields |= {"line": names, "split": said}
         return rows

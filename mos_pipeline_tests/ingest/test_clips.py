@@ -85,7 +85,12 @@ def test_a_shards_ledger_keeps_what_is_known_of_an_excluded_clip(project):
     text = "clip,content,mos,split\na,park,3,test\nb,sea,4,"
     project.corpus("a.csv", text, clips="videos", exclude=project.write("x.txt", "a")).run()
     [row] = project.table(".state/tables/shard_konvid_150k.drops")
-    assert list(row.values())[-4:] == ["park", sha("a"), "konvid-150k", "test"]
+    assert [row[name] for name in ("content", "src_sha256", "corpus_source", "input_split")] == [
+        "park",
+        sha("a"),
+        "konvid-150k",
+        "test",
+    ]
     assert "content" not in project.table("dropped_rows")[0]
 
 

@@ -111,3 +111,28 @@ def test_one_test_vote_makes_its_clip_test(lab):
 def test_a_file_of_test_clips_is_known_by_its_name(lab, name, first, second, tests):
     lab.write(second, "name,mos\nb,3")
     assert lab.entry("name,mos\na,3", name, first, path="*.csv").read().tests == tests
+
+
+@pytest.mark.parametrize(
+    ("key", "header", "yes", "no"),
+    [
+        ("exclude", "Exclude?", "yes", "no"),
+        ("exclude", "is_excluded", "x", ""),
+        ("exclude", "keep", "0", "1"),
+        ("test_list", "in_test", "1", "0"),
+        ("test_list", "test set", "TRUE", ""),
+    ],
+)
+def test_a_lists_yes_or_no_column_says_which_rows_are_on_it(lab, key, header, yes, no):
+    text = f"clip,{header},exclude reason\na,{yes},dark\nold town,{no},\nc,{no},"
+    lab.entry(LABELS, **{key: lab.write("x.csv", text)}).read()
+    assert lab.tests + [row["src"] for row in lab.drops] == ["a.mp4"]
+
+
+def test_a_lists_yes_or_no_that_is_not_understood_is_refused(lab):
+    lab.entry(LABELS, exclude=lab.write("x.csv", "clip,dark\na,yes\nc,no"))
+    assert lab.follow("ignore").mos == {"old town.mp4": 50}
+    lab.write("x.csv", "clip,exclude\na,yes\nc,maybe")
+    assert "line 3" in lab.refusal()
+    lab.write("x.csv", "a,yes\nc,no")
+    assert "name,exclude" in lab.refusal()

@@ -206,7 +206,7 @@ def test_a_matrix_of_votes_names_its_clips_by_line(lab, top, first):
 
 
 @pytest.mark.parametrize(
-    "text", ["a.mp4,b.mp4\n1,2\n3,4", "1,5,4\n2,3,3\n3,1,2\n4,2,2", "title,r1,r2\na,1,2"]
+    "text", ["a.mp4,b\n1,2\n3,4", "1,5,4\n2,3,3\n3,1,2\n4,2,2", "title,r1,r2\na,1,2"]
 )
 def test_a_table_that_may_name_its_clips_is_no_matrix(lab, text):
     assert "columns: {src: " in lab.entry(text, kind="votes").refusal()

@@ -71,3 +71,33 @@ def test_a_recovered_score_past_the_end_of_the_scale_is_kept(project):
     ]
     table = pd.DataFrame([*rows, ("best", "hard", 5)], columns=["clip", "rater", "vote"])
     assert votes(project, table, method="p910").run().scores["best"] == pytest.approx(6)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Timestamp,Name,Age,park.mp4,sea.mp4\n1 May,Anna,25,5,2\n2 May,Bob,31,4,\n3 May,Cy,4,3,2",
+        "park.mp4,sea.mp4\n5,2\n4,NA\n3,2",
+        "subject,age,park.mp4,sea.mp4,mean\ns1,25,5,2,3.5\ns2,31,4,,4\ns3,40,3,2,2.5\nSD,7,1,0,1",
+        "subject,age,park,sea,mean\ns1,25,5,2,3.5\ns2,31,4,,4\ns3,40,3,2,2.5",
+    ],
+)
+def test_votes_with_a_row_for_each_rater_are_read_that_way(lab, text):
+    lab.entry(text, kind="votes").read()
+    assert list(lab.by_name("mos").values()) == [75, 25]
+    assert [name.removesuffix(".mp4") for name in lab.by_name("mos")] == ["park", "sea"]
+    assert (lab.outcome.counters["raters"], lab.outcome.counters["votes_out"]) == (3, 5)
+
+
+@pytest.mark.parametrize(
+    ("first", "columns"), [("Timestamp,Name", {}), ("note,subject", {"src": "subject"})]
+)
+def test_votes_that_may_lie_either_way_are_refused(lab, first, columns):
+    lab.entry(f"{first},V1,V2\nx,p,5,3\ny,q,3,1", kind="votes", columns=columns)
+    assert lab.follow("columns").mos == {"V1": 75, "V2": 25}
+    assert lab.follow("columns", 1).mos == {"p": 75, "q": 25}
+
+
+def test_other_numbers_beside_columns_of_clips_are_refused(lab):
+    lab.entry("name,expertise,a.mp4,b.mp4\nAnna,2,5,1\nBob,3,5,3", kind="votes")
+    assert lab.follow("ignore").mos == {"a.mp4": 100, "b.mp4": 25}

@@ -6,7 +6,14 @@ from dataclasses import replace
 
 from mos_pipeline.base.errors import Refusal, did_you_mean, some
 from mos_pipeline.base.text import normalised
-from mos_pipeline.catalog.headers import DOUBTFUL, SPLIT_FIELDS, Words
+from mos_pipeline.catalog.headers import (
+    CONDITIONS,
+    DOUBTFUL,
+    SOURCES,
+    SPLIT_FIELDS,
+    Words,
+    words_of,
+)
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
 from mos_pipeline.ingest.columns import advice, values
 from mos_pipeline.ingest.columns.binding import Binding
@@ -81,6 +88,8 @@ class Binder:
             free = [None if at in taken else key for at, key in enumerate(keys)]
             if field not in fields and (found := self._find(field, free, table, fields)):
                 fields[field] = found
+        if "src" in self._stated and fields.keys().isdisjoint(["content", "reference"]):
+            fields |= _source_among(fields["src"], table)
         for field in self.required if required is None else required:
             if field not in fields:
                 raise advice.not_found(self.name, self.settings, field, table)
@@ -188,6 +197,14 @@ class Binder:
             f"{self.name}: '{column}' cannot be kept, because the output has a column of that "
             f"name. Rename it in {table.name}, or remove it from keep."
         )
+
+
+def _source_among(parts: Sequence[int], table: Table) -> dict[str, tuple[int, ...]]:
+    """The part of a name that is its content: one headed so, else all that is no condition."""
+    words = {at: words_of(table.columns[at]) for at in parts}
+    found = [at for at in parts if words[at] & SOURCES and not words[at] & CONDITIONS][:1]
+    found = found or [at for at in parts if not words[at] & CONDITIONS]
+    return {"content": tuple(found)} if 0 < len(found) < len(parts) else {}
 
 
 def matching(table: Table, column: str | int) -> list[int]:

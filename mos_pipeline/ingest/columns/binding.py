@@ -10,7 +10,7 @@ from mos_pipeline.catalog.headers import NUMERIC_FIELDS
 from mos_pipeline.ingest.columns import advice
 from mos_pipeline.readers import Block, Table, cells
 
-RATER, KEPT, IGNORED = "rater", "kept", "ignored"
+RATER, CLIP, KEPT, IGNORED = "rater", "clip", "kept", "ignored"
 # Fields that say what was scored, and may be the only sign that two clips share a name.
 _TRAITS = ("src_sha256", "width", "height", "framerate", "pix_fmt", "encoder_upstream")
 
@@ -25,6 +25,7 @@ class Binding:
     dismissed: frozenset[int]  # listed under `ignore`, or known to play no part
     bare_name: str | None = None
     raters: tuple[int, ...] = ()  # of a table with a column for each
+    clips: tuple[int, ...] = ()  # likewise
 
     @property
     def wanted(self) -> list[int]:
@@ -34,7 +35,7 @@ class Binding:
     @property
     def unexplained(self) -> list[int]:
         """The columns that neither a header nor the manifest gives a role."""
-        explained = {*self.wanted, *self.dismissed, *self.raters}
+        explained = {*self.wanted, *self.dismissed, *self.raters, *self.clips}
         return [at for at in range(len(self.table.columns)) if at not in explained]
 
     @property
@@ -45,8 +46,9 @@ class Binding:
         return {f"\0{self.header(at)}": at for at in sorted(columns)}
 
     def roles(self) -> dict[str, str]:
-        """Each header's role: the name of its field, or rater, kept or ignored."""
+        """Each header's role: the name of its field, or rater, clip, kept or ignored."""
         roles = dict.fromkeys(self.kept.values(), KEPT) | dict.fromkeys(self.raters, RATER)
+        roles |= dict.fromkeys(self.clips, CLIP)
         roles |= {at: field for field, where in reversed(self.fields.items()) for at in where}
         return {self.header(at): roles.get(at, IGNORED) for at in range(len(self.table.columns))}
 

@@ -44,6 +44,11 @@ def are_flags(text: pa.Array) -> bool:
     return flags(text).null_count == text.null_count < len(text)
 
 
+def say_both(text: pa.Array) -> bool:
+    """Whether some cells say yes, some no, and none anything else."""
+    return are_flags(text) and 0 < flags(text).true_count < len(text) - text.null_count
+
+
 def are_splits(text: pa.Array) -> bool:
     """Whether the cells say test, and train or val, and nothing else."""
     distinct = pc.unique(text).drop_null()

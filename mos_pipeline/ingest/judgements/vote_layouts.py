@@ -1,11 +1,19 @@
-"""Telling a table with a row for each vote from one with a column for each rater."""
+"""Telling whether a table has a row for each vote, for each clip or for each rater."""
 
 import re
 from dataclasses import replace
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.text import VIDEO_SUFFIX, normalised
-from mos_pipeline.catalog.headers import BOOKKEEPING, VOTE_FIELDS, words_of
+from mos_pipeline.catalog.headers import (
+    BOOKKEEPING,
+    PERSONAL,
+    RATERS,
+    SUMMARIES,
+    SUMMARIES_OR_INITIALS,
+    VOTE_FIELDS,
+    words_of,
+)
 from mos_pipeline.catalog.scales import Scale
 from mos_pipeline.ingest.columns import advice, values
 from mos_pipeline.ingest.columns.binder import Binder
@@ -14,6 +22,8 @@ from mos_pipeline.ingest.entry import Entry
 from mos_pipeline.ingest.judgements.rater_columns import GAP, find_raters, is_text
 from mos_pipeline.readers import Table, cells, open_table
 from mos_pipeline.store.files.local import InputFile
+
+_NOT_CLIPS = BOOKKEEPING | SUMMARIES | SUMMARIES_OR_INITIALS
 
 
 def bind_votes(entry: Entry, file: InputFile, scale: Scale) -> Binding:
@@ -26,6 +36,8 @@ def bind_votes(entry: Entry, file: InputFile, scale: Scale) -> Binding:
 
     def bind(table: Table) -> Binding:
         binding = binder.bind(table, required=[])
+        if sideways := _with_clip_columns(entry, binding):
+            return sideways
         if "src" not in binding.fields and not _is_matrix(binding):
             raise advice.not_found(entry.name, entry.settings, "src", table)
         if _is_long(entry, binding):
@@ -43,6 +55,7 @@ def bind_votes(entry: Entry, file: InputFile, scale: Scale) -> Binding:
         binding = find_raters(entry.name, entry.settings, binding, scale, stated)
         if len(binding.raters) <= len(vote):
             raise not_wide(entry, table.name, f"It has {some(table.columns, 30)}")
+        _refuse_rows_of_raters(entry, binding)
         return binding
 
     return entry.bind(table, bind)
@@ -55,6 +68,50 @@ def not_wide(entry: Entry, file: str, evidence: str) -> Refusal:
         f"rater. {evidence}. For a row per vote, name both columns, as in "
         f"{advice.columns_line(entry.settings, rater='HEADER', mos='HEADER')}."
     )
+
+
+def _with_clip_columns(entry: Entry, binding: Binding) -> Binding | None:
+    """The binding of a table with a row for each rater, if it plainly is one."""
+    table, fields = binding.table, binding.fields
+    files = [at for at in binding.unexplained if re.search(VIDEO_SUFFIX, table.columns[at])]
+    files = files if files[1:] else []
+    if not files and ("rater" not in fields or fields.keys() & {"src", "mos"}):
+        return None
+    rater = fields.get("rater") or fields.get("src", ())
+    sample = values.sample(table, sorted({*rater, *binding.unexplained} - {*files}))
+    numeric = [
+        at
+        for at, column in sample.items()
+        if at not in rater and column.null_count < len(column) and not is_text(column)
+        if table.columns[at] and not (words_of(table.columns[at]) or {""}) <= _NOT_CLIPS
+    ]
+    if files and numeric:
+        columns = advice.spelled(table, numeric)
+        raise Refusal(
+            f"{entry.name}: in {table.name}, {some(map(repr, columns))} may not be votes on a "
+            f"clip. To leave such columns out, write {advice.ignore_line(entry.settings, columns)}"
+            ". If they are clips, add their file extension."
+        )
+    if not files and (
+        len(numeric) < 2 or 2 * len(sample[rater[0]].unique()) <= len(sample[rater[0]])
+    ):
+        return None
+    return replace(binding, fields={"rater": rater} if rater else {}, clips=(*files, *numeric))
+
+
+def _refuse_rows_of_raters(entry: Entry, binding: Binding) -> None:
+    """Refuse to take rows for clips if their headers speak of people."""
+    table, settings, names = binding.table, entry.settings, binding.spelled("src")
+    signs = [header for header in table.columns if words_of(header) & PERSONAL]
+    signs += [name for name in names if normalised(str(name)).removesuffix("id") in RATERS]
+    if signs and names and not settings.columns.raters:
+        first = advice.spelled(table, binding.raters[:1])
+        raise Refusal(
+            f"{entry.name}: {table.name} has the column {signs[0]!r}, so its rows may be raters "
+            f"and its columns clips. If so, write "
+            f"{advice.columns_line(settings, src=None, rater=names[0])}. If its rows are clips, "
+            f"write {advice.columns_line(settings, raters=first)}."
+        )
 
 
 def _are_votes(row: list[str]) -> bool:

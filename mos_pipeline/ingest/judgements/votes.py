@@ -70,14 +70,31 @@ def _read(entry: Entry, scale: Scale) -> tuple[list[Rows], pa.Table]:
         for lines, block in entry.blocks(
             binding, "" if binding.raters else VOTES, with_conditions=True
         ):
-            if "src" not in binding.fields:
+            across = "rater" if binding.clips else "src"
+            if across not in binding.fields or (binding.clips and lines[across].null_count):
                 prefix = f"{file.name}:" if entry.files[1:] else ""
-                lines.fields["src"] = pa.array([f"{prefix}{n}" for n in lines.lines], pa.string())
+                numbers = pa.array([f"{prefix}{n}" for n in lines.lines], pa.string())
+                lines.fields[across] = pc.coalesce(lines[across], numbers)
+            if binding.clips:
+                blocks.append(lines)
+                lines = _vote_by_vote(binding, lines, block)
             lines.fields.setdefault("rater", lines.files)
             parts += _votes(binding, lines, block, start)
             start += int(lines.alive.sum())
             blocks.append(lines)
     return blocks, pa.concat_tables(parts)
+
+
+def _vote_by_vote(binding: Binding, lines: Rows, block: Block) -> Rows:
+    """A row for each vote on these raters' lines, which live on only for their ledger."""
+    parts = []
+    for at in binding.clips:
+        marks = cells.text(block.cells[at])
+        own = {"src": pa.repeat(binding.table.columns[at].strip(), len(lines)), "mos": marks}
+        parts.append(Rows(lines.files, lines.lines, lines.fields | own))
+        parts[-1].alive = lines.alive & cells.present(marks) & ~cells.matches(marks, GAP)
+    lines.alive[:] = False
+    return Rows.joined(parts)
 
 
 def _votes(binding: Binding, lines: Rows, block: Block, start: int) -> list[pa.Table]:
