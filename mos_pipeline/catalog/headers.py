@@ -119,6 +119,12 @@ LISTING = {
     ),
     "test_list": (_set("test testing testset holdout"), _set("train training")),
 }
+# What marks a vote or comparison as one to leave out or to count, as a header or in a cell.
+UNCOUNTED = _set(
+    "training train practice warm warmup dummy stabilizing stabilising rejected reject excluded "
+    "exclude discarded invalid outlier"
+)
+COUNTED = _set("approved accepted valid")
 FILLERS = _set("is in to for set")
 
 

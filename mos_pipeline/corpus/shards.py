@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from mos_pipeline.base import engine
 from mos_pipeline.ingest.outcome import ShardOutcome
-from mos_pipeline.ingest.schema import EXCLUDED, IDENTITY, SHARD
+from mos_pipeline.ingest.schema import EXCLUDED, IDENTITY, ON_EXCLUDE_LIST, SHARD
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ def create_shard_rows(db: engine.Connection, shards: Sequence[Shard]) -> None:
         if shard.clip_features and "vmaf" in pq.read_schema(shard.clip_features).names
     )
     ledgers = [shard.drops for shard in shards if shard.outcome.counters[EXCLUDED]]
-    hashes = f"SELECT src_sha256 FROM {engine.parquet_scan(ledgers)} WHERE reason = '{EXCLUDED}'"
+    listed = f"cause = '{ON_EXCLUDE_LIST}'"
+    hashes = f"SELECT src_sha256 FROM {engine.parquet_scan(ledgers)} WHERE {listed}"
     is_excluded = f"coalesce(src_sha256 IN ({hashes}), false)" if ledgers else "false"
     columns = ", ".join(name for name in SHARD.names if name != "vmaf")
     labelled = f"""

@@ -11,10 +11,11 @@ from mos_pipeline.catalog.headers import SPLIT_NAMES, words_of
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
 from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.columns.binding import Binding
+from mos_pipeline.ingest.columns.selection import left_out
 from mos_pipeline.ingest.lists import NameList
 from mos_pipeline.ingest.outcome import ShardOutcome
 from mos_pipeline.ingest.rows import Rows
-from mos_pipeline.ingest.schema import EXCLUDED, MALFORMED
+from mos_pipeline.ingest.schema import EXCLUDED, MALFORMED, NOT_SELECTED, ON_EXCLUDE_LIST
 from mos_pipeline.ingest.videos import Videos
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import Block, Table, cells
@@ -64,14 +65,17 @@ class Entry:
     ) -> Iterator[tuple[Rows, Block]]:
         """A file's rows with their content and split, and the blocks that they came from.
 
-        Lines that are no rows are already dropped, as malformed under this prefix.
+        Lines that are no rows are already dropped, as malformed under this prefix. Those that
+        `only` leaves out are marked in the field `left_out`.
         """
         table, contents = binding.table, fields.Contents()
         others = binding.possible_conditions if with_conditions else {}
-        wanted = {*binding.wanted, *binding.raters, *binding.clips, *others.values()}
+        wanted = {*binding.wanted, *binding.raters, *binding.clips, *binding.only, *others.values()}
         for block in table.blocks(sorted(wanted)):
             rows = Rows.of(table.name, block, binding.take(block), prefix + MALFORMED)
             rows.fields |= {key: cells.text(block.cells[at]) for key, at in others.items()}
+            if binding.only:
+                rows.fields["left_out"] = left_out(binding.only, block)
             for field in (field for field in ("src", "a", "b") if field in rows.fields):
                 nameless = ~cells.present(rows[field])
                 rows.drop(nameless, prefix + MALFORMED, "it has no clip name", rows[field])
@@ -106,7 +110,13 @@ def apply_lists(rows: Rows, found: dict[str, pa.Array]) -> None:
         rows.fields["input_split"] = fields.either_split(rows["input_split"], found["test_list"])
     if "exclude" in found:
         excluded = cells.present(found["exclude"])
-        rows.drop(excluded, EXCLUDED, "the clip is on the exclude list", rows["src"])
+        rows.drop(excluded, EXCLUDED, ON_EXCLUDE_LIST, rows["src"])
+    drop_left_out(rows)
+
+
+def drop_left_out(rows: Rows, prefix: str = "") -> None:
+    """Drop the rows that the entry's `only` leaves out, as excluded under this prefix."""
+    rows.drop(cells.present(rows["left_out"]), prefix + EXCLUDED, NOT_SELECTED, rows["left_out"])
 
 
 def _splits_by_file(name: str, files: Sequence[str]) -> dict[str, str]:

@@ -105,7 +105,7 @@ class NameList:
 
     def _bind(self, file: InputFile, *, is_labels: bool) -> Binding | None:
         """The list as a table, with the columns that the entry states or else the usual ones."""
-        own = self._settings.model_copy(update={"keep": [], "kind": "mos"})
+        own = self._settings.model_copy(update={"keep": [], "only": {}, "kind": "mos"})
         name_only = own.columns.model_validate({"src": own.columns.src})
         usual = Corpus(path=own.path, encoding=own.encoding, ignore=own.ignore)
         attempts = [own] if is_labels else [usual.model_copy(update={"columns": name_only}), usual]

@@ -8,6 +8,7 @@ from mos_pipeline.catalog.scales import SCALE_CONVERSIONS
 from mos_pipeline.ingest.checks import repeats
 from mos_pipeline.ingest.columns.binder import matching
 from mos_pipeline.ingest.columns.binding import IGNORED, Binding
+from mos_pipeline.ingest.columns.selection import refuse_unmet
 from mos_pipeline.ingest.entry import Entry
 from mos_pipeline.ingest.labels import Labels
 from mos_pipeline.ingest.outcome import ShardOutcome
@@ -28,6 +29,7 @@ def build_shard(name: str, settings: Corpus, inputs: Inputs, files: ShardFiles) 
     if entry.files and not totals.rows_in:
         empty = some(file.name for file in entry.files)
         raise Refusal(f"{name}: there are no rows in {empty}. Check that it is the right file.")
+    refuse_unmet(name, entry.bindings.values())
     _judge_loss(entry, totals, totals.rows_in, "rows")
     if totals.names_may_repeat:
         repeats.check_names(entry, files.rows, totals.rows_in)

@@ -21,6 +21,11 @@ from mos_pipeline.manifest.values import (
 Position = Annotated[int, Field(ge=0)]
 Column = str | Position | None
 ColumnList = Annotated[list[str | Position], Field(min_length=1)]
+Cells = Annotated[
+    list[Annotated[str, BeforeValidator(lambda cell: "" if cell is None else str(cell).strip())]],
+    BeforeValidator(as_list),
+    Field(min_length=1),
+]
 
 
 class StatedScale(Section):
@@ -122,6 +127,7 @@ class Corpus(Section):
     delimiter: Literal[",", ";", "\t", "|", " "] | None = None
     keep: Names = []
     ignore: Annotated[list[str | Position], BeforeValidator(as_list)] = []
+    only: dict[str | Position, Cells] = {}  # by column, the values of the rows to use
     clips: Text | None = None
     references: Text | None = None
     raw: RawFormat = RawFormat()

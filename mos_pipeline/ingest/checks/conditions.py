@@ -26,10 +26,12 @@ def refuse_conditions(entry: Entry, rows: Rows, clips: Codes, raters: Codes | No
     keys = dict.fromkeys(
         key for each in entry.bindings.values() for key in each.possible_conditions
     )
+    is_used = ~cells.present(rows["left_out"])
     found = {
         key
         for key in keys
-        if key in rows.fields and _is_condition(words_of(key), rows.fields.pop(key), clips, raters)
+        if key in rows.fields
+        and _is_condition(words_of(key), cells.only(rows.fields.pop(key), is_used), clips, raters)
     }
     for binding in entry.bindings.values():
         if columns := [at for key, at in binding.possible_conditions.items() if key in found]:
@@ -55,9 +57,12 @@ def _refusal(entry: Entry, binding: Binding, columns: list[str | int]) -> Refusa
     # In a differential test, each condition has its own showing of the reference.
     named = ["src", "a", "b", *(["content"] if settings.differential else [])]
     names = {field: binding.spelled(field) + columns for field in named if field in binding.fields}
+    apart = advice.columns_line(settings, **names)
+    if not names:  # the clips are the headers
+        apart = f"an entry for each, with {advice.only_line(settings, columns[0], ['VALUE'])}"
     return Refusal(
         f"{entry.name}: in {binding.table.name}, rows of one clip differ in "
         f"{some(map(repr, columns))}, so they may score different things. To keep them apart, "
-        f"write {advice.columns_line(settings, **names)}. To take them as one clip, write "
+        f"write {apart}. To take them as one clip, write "
         f"{advice.ignore_line(settings, columns)}."
     )

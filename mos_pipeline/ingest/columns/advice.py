@@ -24,6 +24,13 @@ def ignore_line(settings: Corpus, columns: Iterable[str | int]) -> str:
     return f"ignore: {_yaml([*settings.ignore, *columns])}"
 
 
+def only_line(settings: Corpus, column: str | int, cells: list[str]) -> str:
+    """The entry's `only`, with this column added."""
+    stated = (settings.only | {column: cells}).items()
+    pairs = (f"{_yaml(at)}: {_yaml(each if each[1:] else each[0])}" for at, each in stated)
+    return f"only: {{{', '.join(pairs)}}}"
+
+
 def spelled(table: Table, positions: Iterable[int]) -> list[str | int]:
     """Columns as the manifest names them: by header if there is a header row, else by position."""
     return [table.columns[at] if table.has_header else at for at in positions]

@@ -17,6 +17,7 @@ from mos_pipeline.catalog.headers import (
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
 from mos_pipeline.ingest.columns import advice, values
 from mos_pipeline.ingest.columns.binding import Binding
+from mos_pipeline.ingest.columns.selection import without_practice_as_split
 from mos_pipeline.ingest.schema import SHARD, TRAINING_COLUMNS
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import Options, Table, open_table
@@ -95,15 +96,18 @@ class Binder:
                 raise advice.not_found(self.name, self.settings, field, table)
 
         kept = {column: self._kept(table, column, fields) for column in self.settings.keep}
+        only = {self.position(table, "only", at): each for at, each in self.settings.only.items()}
         is_file_name = "src" in fields and keys[fields["src"][0]] != "src"
         binding = Binding(
             table,
             fields,
             {column: at for column, at in kept.items() if at is not None},
             dismissed,
+            only,
             self._built_in.bare_name if self._built_in and is_file_name else None,
         )
         self._require_direction(binding)
+        binding = without_practice_as_split(binding)
         return self._with_split(binding) if "split" in self._ranks else binding
 
     def _preferred(self, field: str) -> list[str]:
@@ -152,13 +156,14 @@ class Binder:
 
     def _with_split(self, binding: Binding) -> Binding:
         """A column that says train and test is the split, whatever its header."""
-        if binding.fields.keys() & SPLIT_FIELDS:
-            return binding
         table, settings = binding.table, self.settings
-        sample = values.sample(table, sorted({*binding.unexplained, *binding.kept.values()}))
+        # Among votes it may as well mark practice, so `check_selection` asks.
+        if binding.fields.keys() & SPLIT_FIELDS or settings.kind == "votes":
+            return binding
+        columns_left = {*binding.unexplained, *binding.kept.values(), *binding.only}
+        sample = values.sample(table, sorted(columns_left - binding.dismissed))
         found = [at for at, column in sample.items() if values.are_splits(column)]
-        # Among votes it may as well mark the rounds in which the raters were trained.
-        if found[1:] or (found and settings.kind == "votes"):
+        if found[1:]:
             columns = advice.spelled(table, found)
             raise Refusal(
                 f"{self.name}: in {table.name}, {some(map(repr, columns))} may give the official "

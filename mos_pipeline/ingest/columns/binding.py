@@ -23,6 +23,7 @@ class Binding:
     fields: dict[str, tuple[int, ...]]  # a name may be made of several columns
     kept: dict[str, int]
     dismissed: frozenset[int]  # listed under `ignore`, or known to play no part
+    only: dict[int, list[str]]  # the values of the rows to use
     bare_name: str | None = None
     raters: tuple[int, ...] = ()  # of a table with a column for each
     clips: tuple[int, ...] = ()  # likewise
@@ -35,20 +36,20 @@ class Binding:
     @property
     def unexplained(self) -> list[int]:
         """The columns that neither a header nor the manifest gives a role."""
-        explained = {*self.wanted, *self.dismissed, *self.raters, *self.clips}
+        explained = {*self.wanted, *self.dismissed, *self.raters, *self.clips, *self.only}
         return [at for at in range(len(self.table.columns)) if at not in explained]
 
     @property
     def possible_conditions(self) -> dict[str, int]:
         """The columns that might tell apart rows of one name, under keys that no field has."""
         traits = (at for field in _TRAITS for at in self.fields.get(field, ()))
-        columns = {*self.unexplained, *self.kept.values(), *traits} - self.dismissed
+        columns = {*self.unexplained, *self.kept.values(), *traits} - {*self.dismissed, *self.only}
         return {f"\0{self.header(at)}": at for at in sorted(columns)}
 
     def roles(self) -> dict[str, str]:
-        """Each header's role: the name of its field, or rater, clip, kept or ignored."""
+        """Each header's role: the name of its field, or rater, clip, only, kept or ignored."""
         roles = dict.fromkeys(self.kept.values(), KEPT) | dict.fromkeys(self.raters, RATER)
-        roles |= dict.fromkeys(self.clips, CLIP)
+        roles |= dict.fromkeys(self.clips, CLIP) | dict.fromkeys(self.only, "only")
         roles |= {at: field for field, where in reversed(self.fields.items()) for at in where}
         return {self.header(at): roles.get(at, IGNORED) for at in range(len(self.table.columns))}
 

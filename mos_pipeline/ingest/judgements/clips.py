@@ -38,7 +38,7 @@ def name_clips(mentions: Rows) -> Codes:
 def distinct_clips(entry: Entry, mentions: Rows, codes: Codes) -> Rows:
     """A row for each clip, with the first value that any row gives for each field.
 
-    The entry's lists are applied, so excluded clips are already dropped.
+    The entry's lists and `only` are applied, so excluded clips are already dropped.
     """
     first = np.unique(codes, return_index=True)[1]
 
@@ -56,5 +56,7 @@ def distinct_clips(entry: Entry, mentions: Rows, codes: Codes) -> Rows:
         said = codes[cells.mask(pc.equal(mentions["input_split"], split))]
         is_said = np.bincount(said, minlength=len(first)) > 0
         clips.fields["input_split"] = pc.if_else(is_said, split, clips["input_split"])
+    is_used = np.bincount(codes, ~cells.present(mentions["left_out"]), len(first)) > 0
+    clips.fields["left_out"] = cells.only(clips["left_out"], ~is_used)
     apply_lists(clips, entry.look_up(clips["src"], clips["content"]))
     return clips

@@ -9,6 +9,7 @@ from mos_pipeline.catalog import headers
 from mos_pipeline.ingest.columns import advice, values
 from mos_pipeline.ingest.columns.binder import Binder
 from mos_pipeline.ingest.columns.binding import Binding
+from mos_pipeline.ingest.columns.selection import check_selection
 from mos_pipeline.ingest.entry import Entry
 from mos_pipeline.ingest.rows import Rows
 from mos_pipeline.ingest.schema import MALFORMED
@@ -34,6 +35,7 @@ def read_comparisons(entry: Entry) -> list[Rows]:
     def bind(table: Table) -> Binding:
         binding = binder.bind(table)
         _require_a_verdict(entry, binding)
+        check_selection(entry.name, entry.settings, binding)
         _refuse_other_counts(entry, binding)
         return binding
 

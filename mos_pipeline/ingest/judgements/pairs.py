@@ -9,12 +9,12 @@ from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.catalog.names import pair_codes
 from mos_pipeline.catalog.scales import label_of
 from mos_pipeline.ingest.checks.conditions import refuse_conditions
-from mos_pipeline.ingest.entry import Entry
+from mos_pipeline.ingest.entry import Entry, drop_left_out
 from mos_pipeline.ingest.judgements.anchors import fit_maps
 from mos_pipeline.ingest.judgements.clips import Pooled, distinct_clips, name_clips
 from mos_pipeline.ingest.judgements.comparisons import COMPARISONS, read_comparisons
 from mos_pipeline.ingest.rows import Rows, Scores
-from mos_pipeline.ingest.schema import BAD_SCALE, EXCLUDED, MALFORMED, UNANCHORED
+from mos_pipeline.ingest.schema import BAD_SCALE, EXCLUDED, MALFORMED, ON_EXCLUDE_LIST, UNANCHORED
 from mos_pipeline.readers import cells
 from mos_pipeline.subjective import bradley_terry
 
@@ -29,14 +29,15 @@ def pool(entry: Entry) -> Pooled:
     twice = np.arange(len(rows)).repeat(2)
     names = pa.concat_arrays([rows["a"], rows["b"]])
     names = names.take(twice + np.resize([0, len(rows)], len(twice)))
-    mentions = rows.pick(twice, {"src": names, "content": rows["content"].take(twice)})
+    mentions = rows.pick(twice, {name: rows[name].take(twice) for name in ("content", "left_out")})
+    mentions.fields["src"] = names
     codes = name_clips(mentions)
     a, b = codes[::2], codes[1::2]
     refuse_conditions(entry, rows, pair_codes(np.minimum(a, b), np.maximum(a, b)), None)
     clips = distinct_clips(entry, mentions, codes)
+    drop_left_out(rows, COMPARISONS)
     for side, clip in (("a", a), ("b", b)):
-        cause = "the clip is on the exclude list"
-        rows.drop(~clips.alive[clip], COMPARISONS + EXCLUDED, cause, rows[side])
+        rows.drop(~clips.alive[clip], COMPARISONS + EXCLUDED, ON_EXCLUDE_LIST, rows[side])
 
     used = rows.alive
     share, count = (cells.numbers(rows[name])[used] for name in ("share", "count"))

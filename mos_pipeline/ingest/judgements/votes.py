@@ -11,13 +11,14 @@ from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, Scale, label_of, stat
 from mos_pipeline.ingest.checks.conditions import refuse_conditions
 from mos_pipeline.ingest.checks.scales import Evidence, refuse_small_scores
 from mos_pipeline.ingest.columns.binding import Binding, number_cells
-from mos_pipeline.ingest.entry import Entry
+from mos_pipeline.ingest.columns.selection import check_selection
+from mos_pipeline.ingest.entry import Entry, drop_left_out
 from mos_pipeline.ingest.judgements.clips import Pooled, distinct_clips, name_clips
 from mos_pipeline.ingest.judgements.differential import differences
 from mos_pipeline.ingest.judgements.rater_columns import GAP
 from mos_pipeline.ingest.judgements.vote_layouts import bind_votes, not_wide
 from mos_pipeline.ingest.rows import Rows, Scores
-from mos_pipeline.ingest.schema import BAD_SCALE, EXCLUDED, MALFORMED, REJECTED
+from mos_pipeline.ingest.schema import BAD_SCALE, EXCLUDED, MALFORMED, ON_EXCLUDE_LIST, REJECTED
 from mos_pipeline.readers import Block, cells
 from mos_pipeline.subjective.raters import Grouping, recover
 
@@ -37,10 +38,11 @@ def pool(entry: Entry) -> Pooled:
 
     line, marks = cast["line"].to_numpy(), cast["vote"].to_numpy()
     clip, raters = codes[line], cast["rater"].combine_chunks()
-    votes = lines.pick(line, {"src": lines["src"].take(line), "rater": raters})
-    votes.drop(
-        ~clips.alive[clip], VOTES + EXCLUDED, "the clip is on the exclude list", votes["src"]
-    )
+    votes = lines.pick(line, {name: lines[name].take(line) for name in ("src", "left_out")})
+    votes.fields["rater"] = raters
+    drop_left_out(votes, VOTES)
+    marks = np.where(votes.alive, marks, np.nan)
+    votes.drop(~clips.alive[clip], VOTES + EXCLUDED, ON_EXCLUDE_LIST, votes["src"])
     _screen(entry, votes, marks, cast["unusable"].combine_chunks(), scale)
     is_off_scale = np.bincount(clip, scale.excludes(marks), len(clips)) > 0
     if entry.settings.differential:
@@ -67,6 +69,7 @@ def _read(entry: Entry, scale: Scale) -> tuple[list[Rows], pa.Table]:
     blocks, parts, start = [], [_VOTE.empty_table()], 0
     for file in entry.files:
         binding = bind_votes(entry, file, scale)
+        check_selection(entry.name, entry.settings, binding)
         for lines, block in entry.blocks(
             binding, "" if binding.raters else VOTES, with_conditions=True
         ):
@@ -122,7 +125,7 @@ def _votes(binding: Binding, lines: Rows, block: Block, start: int) -> list[pa.T
 
 
 def _refuse_long_as_wide(entry: Entry, lines: Rows, codes: Codes) -> None:
-    if entry.settings.ignore or entry.settings.columns.raters:
+    if entry.settings.ignore or entry.settings.only or entry.settings.columns.raters:
         return
     for file, binding in entry.bindings.items():
         if binding.raters:
