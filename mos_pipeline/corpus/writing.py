@@ -58,7 +58,7 @@ def write_corpus(
     decisions: Decisions,
 ) -> Written:
     """Pieces are read and encoded side by side, and each file is written by a thread of its own."""
-    gone = np.union1d(verdicts.losers["position"], verdicts.excluded["position"])
+    gone = np.sort(np.r_[verdicts.losers["position"], verdicts.excluded["position"]])
     filled, edges = verdicts.fills["position"].to_numpy(), starts(shards)
     counts = np.zeros((len(shards), BINS), int)
     unhashed = np.zeros(len(shards), int)

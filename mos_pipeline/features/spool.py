@@ -79,7 +79,8 @@ class Spool:
             (names, *self._read(runs[runs[:, _LAYOUT] == layout], len(names)))
             for names, layout in self._layouts.items()
         ]
-        keys = np.unique(np.concatenate([key for _, key, _ in parts]))
+        keys = np.sort(np.concatenate([key for _, key, _ in parts]))
+        keys = keys[np.diff(keys, prepend=-1) > 0]
         rows, frames = keys >> 32, (keys & 2**32 - 1) + WHOLE_CLIP
         merged = np.full((len(self.features), len(keys)), np.nan)
         columns = dict(zip(self.features, merged, strict=True))

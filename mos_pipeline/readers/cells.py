@@ -91,8 +91,9 @@ def only(cells: pa.Array, keep: Mask) -> pa.Array:
 
 def codes(cells: pa.Array | pa.ChunkedArray) -> tuple[NDArray[np.intp], pa.Array]:
     """Each cell's position among the distinct values, in order of appearance; and those values."""
-    distinct = pc.unique(cells)
-    return np.asarray(pc.index_in(cells, distinct), np.intp), distinct
+    whole = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    encoded = whole.dictionary_encode(null_encoding="encode")
+    return np.asarray(encoded.indices, np.intp), encoded.dictionary
 
 
 def nullable(values: Floats) -> pa.Array:

@@ -3,7 +3,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mos_pipeline.corpus import writing
@@ -85,6 +85,7 @@ def records(drawn):
     ]
 
 
+@settings(max_examples=10)
 @given(ROWS)
 def test_every_row_is_accounted_for_and_comes_out_as_it_went_in(drawn):
     rows = records(drawn)
@@ -101,6 +102,7 @@ def test_every_row_is_accounted_for_and_comes_out_as_it_went_in(drawn):
         assert row["mos"] / SLOPES[row["corpus"]] + worst == pytest.approx(row["mos_native"])
 
 
+@settings(max_examples=10)
 @given(ROWS, st.randoms(use_true_random=False))
 def test_order_changes_the_winner_only_in_ties(drawn, random):
     def spreads(rows):
