@@ -67,6 +67,9 @@ PAIR_FIELDS = {
     "b": Words("clipb videob itemb srcb right second"),
     "winner": Words("preferred chosen choice"),
     "a_won": Words(rare="awins"),
+    "wins_a": Words("votesa counta avotes"),
+    "wins_b": Words("votesb countb bvotes bwins"),
+    "ties": Words("draws"),
     "count": Words(
         "n num votes nvotes wins times freq frequency weight",
         "counts numvotes votecount nwins numwins ncomparisons numcomparisons",

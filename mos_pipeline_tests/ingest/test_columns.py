@@ -116,7 +116,7 @@ def test_a_missing_file_is_refused_unless_optional(project):
     assert "nothing to unify" in project.manifest(corpora={"konvid-1k": absent}).refusal()
 
 
-@pytest.mark.parametrize("parts", ["SRC,HRC", "seq,crf", "clip,screen"])
+@pytest.mark.parametrize("parts", ["SRC,HRC", "seq,crf", "clip,screen", "video,lab"])
 def test_the_part_of_a_name_that_names_the_source_is_the_content(lab, parts):
     lab.entry(f"{parts},MOS\npark,1,2\npark,2,4\nsea,1,3", columns={"src": parts.split(",")})
     assert lab.read().by_name("content") == {"park_1": "park", "park_2": "park", "sea_1": "sea"}

@@ -52,3 +52,22 @@ def test_comparisons_add_up_apart_from_clips(project):
     assert counts == [11, 3, 1, 7]
     assert (summary["rows_in"], summary["dropped_excluded"]) == (7, 1)
     assert "'=1+1" in list(project.csv("pair_scores/duels")["src"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Winner,Loser\nx,y\nx,y\nx,y\ny,x",
+        "loser,winner,n\ny,x,3\nx,y,1",
+        "a,b,wins_a,wins_b\nx,y,3,1\ny,x,0,0",
+        "a,b,a_wins,b_wins,ties,n\nx,y,2,0,2,4",
+        "a,b,winner,count\nx,y,x,3\nx,y,y,1\nx,y,y,",
+    ],
+)
+def test_the_usual_layouts_of_pairs_give_the_same_wins(lab, text):
+    assert lab.entry(text, kind="pairs").read().details["wins"].to_dict() == {"x": 3, "y": 1}
+
+
+def test_anchors_with_no_rows_are_refused(lab):
+    lab.entry(PAIRS, kind="pairs", anchors=lab.write("anchors.csv", "src,mos\n"))
+    assert "anchors.csv has no rows" in lab.refusal()

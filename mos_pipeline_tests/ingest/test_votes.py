@@ -101,3 +101,15 @@ def test_votes_that_may_lie_either_way_are_refused(lab, first, columns):
 def test_other_numbers_beside_columns_of_clips_are_refused(lab):
     lab.entry("name,expertise,a.mp4,b.mp4\nAnna,2,5,1\nBob,3,5,3", kind="votes")
     assert lab.follow("ignore").mos == {"a.mp4": 100, "b.mp4": 25}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "user,video,rating\np,a.mp4,5 - Excellent\nq,a.mp4,Fair (3)\np,b.mp4,1 Bad",
+        "clip,anna,bob\na.mp4,5: Imperceptible,3 (slightly annoying)\nb.mp4,1 = very annoying,",
+        "name,a.mp4,b.mp4\nAnna,5 - Excellent,1 - Bad\nBob,3 - Fair,",
+    ],
+)
+def test_a_vote_may_carry_the_word_for_its_grade(lab, text):
+    assert lab.entry(text, kind="votes").read().mos == {"a.mp4": 75, "b.mp4": 0}

@@ -12,6 +12,7 @@ from mos_pipeline.catalog.headers import (
     SOURCES,
     SPLIT_FIELDS,
     Words,
+    headers_of,
     words_of,
 )
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
@@ -205,9 +206,10 @@ class Binder:
 
 
 def _source_among(parts: Sequence[int], table: Table) -> dict[str, tuple[int, ...]]:
-    """The part of a name that is its content: one headed so, else all that is no condition."""
+    """The part of a name that is its content: a source, a leading clip, or all but conditions."""
     words = {at: words_of(table.columns[at]) for at in parts}
     found = [at for at in parts if words[at] & SOURCES and not words[at] & CONDITIONS][:1]
+    found = found or [at for at in parts[:1] if normalised(table.columns[at]) in headers_of("src")]
     found = found or [at for at in parts if not words[at] & CONDITIONS]
     return {"content": tuple(found)} if 0 < len(found) < len(parts) else {}
 

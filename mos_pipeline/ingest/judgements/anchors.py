@@ -72,12 +72,18 @@ def _read(entry: Entry) -> Rows:
             raise Refusal(f"{entry.name}: {file.name} needs the header src,mos. Add it.")
         binding = binder.bind(table)
         entry.other_bindings.append(binding)
+        size = 0
         for block in table.blocks(binding.wanted):
             if block.unreadable:
                 raise Refusal(
                     f"{entry.name}: {file.name}, line {block.unreadable[0].line:,}: {_RULE}"
                 )
+            size += len(block.lines)
             parts.append(
                 Rows(pa.repeat(file.name, len(block.lines)), block.lines, binding.take(block))
+            )
+        if not size:
+            raise Refusal(
+                f"{entry.name}: {file.name} has no rows. Fill it, or remove it from anchors."
             )
     return Rows.joined(parts)

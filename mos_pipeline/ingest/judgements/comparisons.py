@@ -1,5 +1,7 @@
 """Reading paired comparisons: which two clips, who won, and how many times."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +18,7 @@ from mos_pipeline.ingest.schema import MALFORMED
 from mos_pipeline.readers import Block, Table, cells
 
 COMPARISONS = "comparisons_"
+_TALLIES = ("wins_a", "wins_b", "ties")
 # What may be said of a comparison, other than a clip's name, and the share of the win that is a's.
 _TIES = dict.fromkeys(["tie", "draw", "equal", "same", "="], 0.5)
 _WINNERS = {
@@ -30,13 +33,20 @@ _A_WON = (
 
 def read_comparisons(entry: Entry) -> list[Rows]:
     """Blocks of rows with `a`, `b`, a's `share` of the win and a `count`, faulty ones dropped."""
-    binder = Binder(entry.name, entry.settings, headers.PAIR_FIELDS, ["a", "b"])
+    settings = entry.settings
+    columns = settings.columns.model_copy(update={"a": "winner", "b": "loser", "winner": "winner"})
+    binder, by_outcome = (
+        Binder(entry.name, each, headers.PAIR_FIELDS, ["a", "b"])
+        for each in (settings, settings.model_copy(update={"columns": columns}))
+    )
 
     def bind(table: Table) -> Binding:
-        binding = binder.bind(table)
-        _require_a_verdict(entry, binding)
-        check_selection(entry.name, entry.settings, binding)
-        _refuse_other_counts(entry, binding)
+        has_losers = not binder.recognises(table) and by_outcome.recognises(table)
+        binding = _with_tallies((by_outcome if has_losers else binder).bind(table))
+        check_selection(entry.name, settings, binding)
+        if "wins_a" not in binding.fields:
+            _require_a_verdict(entry, binding)
+            _refuse_other_counts(entry, binding)
         return binding
 
     blocks = []
@@ -51,8 +61,25 @@ def read_comparisons(entry: Entry) -> list[Rows]:
     return blocks
 
 
+def _with_tallies(binding: Binding) -> Binding:
+    """Wins are tallied only if both sides have a column. They then stand for winner and count."""
+    fields = dict(binding.fields)
+    if "wins_b" in fields and "a_won" in fields:  # `a_wins`, beside `b_wins`
+        fields.setdefault("wins_a", fields["a_won"])
+    is_tallied = {"wins_a", "wins_b"} <= fields.keys()
+    unused = ("winner", "a_won", "count") if is_tallied else _TALLIES
+    return replace(binding, fields={name: at for name, at in fields.items() if name not in unused})
+
+
 def _screened(binding: Binding, rows: Rows, block: Block) -> Rows:
-    if "winner" in binding.fields:
+    count = cells.counts(rows["count"]) if "count" in binding.fields else np.ones(len(rows))
+    if "wins_a" in binding.fields:
+        verdict, cause = rows["wins_a"], "its wins are not whole numbers"
+        wins, losses = (cells.counts(rows[name]) for name in _TALLIES[:2])
+        ties = np.where(cells.present(rows["ties"]), cells.counts(rows["ties"]), 0)
+        count = wins + losses + ties
+        share = cells.nullable((wins + ties / 2) / np.maximum(count, 1))
+    elif "winner" in binding.fields:
         verdict, cause = rows["winner"], "its winner is neither clip, nor a, b or tie"
         by_name = (
             pc.if_else(pc.equal(verdict, name), share, None)
@@ -64,15 +91,12 @@ def _screened(binding: Binding, rows: Rows, block: Block) -> Rows:
     else:
         verdict, cause = rows["a_won"], "its a_won is not 1, 0 or 0.5"
         share = values.looked_up(verdict, _A_WON)
-    count = np.where(cells.present(rows["count"]), cells.counts(rows["count"]), 1)
     for faulty, why, shown in (
         (cells.mask(pc.equal(rows["a"], rows["b"])), "it compares a clip with itself", rows["a"]),
         (~cells.present(share), cause, verdict),
         (np.isnan(count), "its count is not a whole number", rows["count"]),
     ):
         rows.drop(faulty, COMPARISONS + MALFORMED, why, shown)
-    if "count" in rows.fields:
-        rows.note(~cells.present(rows["count"]), "no count, taken as 1", verdict)
     rows.fields |= {"share": share, "count": pa.array(count)}
     return rows
 
@@ -80,7 +104,7 @@ def _screened(binding: Binding, rows: Rows, block: Block) -> Rows:
 def _require_a_verdict(entry: Entry, binding: Binding) -> None:
     """Refuse a table with no winner, or one of 0 and 1, which could mean either clip."""
     table, settings, fields = binding.table, entry.settings, binding.fields
-    if "a_won" in fields and "winner" not in fields:
+    if ("a_won" in fields and "winner" not in fields) or fields.get("winner") == fields["a"]:
         return
     sample = values.sample(
         table, sorted({*fields.get("winner", binding.unexplained), *fields["a"]})

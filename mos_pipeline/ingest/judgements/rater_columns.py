@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import Floats
@@ -24,14 +25,24 @@ from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import cells
 
 GAP = r"(?i)^(n/?a|nan|null|none|-+)$"
+_WORD = r"[a-z ,]*(?:excellent|good|fair|poor|bad|perceptible|annoying)"
+_GRADE = rf"(?i)^(?:(\d+)\W+{_WORD}\)?|{_WORD}[ :(]+(\d+)\)?)$"
 _INITIALS = {"n", "x", "no", "nr", "min", "max"}  # may be raters, if their values allow
 _NOT_RATERS = headers.CONDITIONS | headers.METRICS
+
+
+def grades(marks: pa.Array) -> Floats:
+    """Votes as numbers, also where they carry their grade's word, as in `5 - Excellent`."""
+    numbers = cells.numbers(marks)
+    if marks.type != pa.string() or not np.isnan(numbers[cells.present(marks)]).any():
+        return numbers
+    return cells.numbers(pc.replace_substring_regex(marks, _GRADE, r"\1\2"))
 
 
 def is_text(column: pa.Array) -> bool:
     """Whether a column has words and no number, as one of notes or codecs would."""
     marks = column.drop_null()
-    return bool(np.isnan(cells.numbers(marks)).all() and not cells.matches(marks, GAP).all())
+    return bool(np.isnan(grades(marks)).all() and not cells.matches(marks, GAP).all())
 
 
 def find_raters(
@@ -41,7 +52,7 @@ def find_raters(
     table = binding.table
     sample = values.sample(table, [at for at in binding.unexplained if at not in stated])
     words = {at: headers.words_of(table.columns[at]) for at in sample}
-    numeric = {at: cells.numbers(text) for at, text in sample.items() if not is_text(text)}
+    numeric = {at: grades(text) for at, text in sample.items() if not is_text(text)}
     votes = {at: numbers for at, numbers in numeric.items() if not words[at] & headers.SUMMARIES}
     if 0 in votes and _is_index(table.columns[0], votes[0]):
         del votes[0]

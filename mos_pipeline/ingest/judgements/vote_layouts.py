@@ -103,7 +103,7 @@ def _refuse_rows_of_raters(entry: Entry, binding: Binding) -> None:
     """Refuse to take rows for clips if their headers speak of people."""
     table, settings, names = binding.table, entry.settings, binding.spelled("src")
     signs = [header for header in table.columns if words_of(header) & PERSONAL]
-    signs += [name for name in names if normalised(str(name)).removesuffix("id") in RATERS]
+    signs += [str(name) for name in names if normalised(str(name)).removesuffix("id") in RATERS]
     if signs and names and not settings.columns.raters:
         first = advice.spelled(table, binding.raters[:1])
         raise Refusal(

@@ -15,7 +15,7 @@ from mos_pipeline.ingest.columns.selection import check_selection
 from mos_pipeline.ingest.entry import Entry, drop_left_out
 from mos_pipeline.ingest.judgements.clips import Pooled, distinct_clips, name_clips
 from mos_pipeline.ingest.judgements.differential import differences
-from mos_pipeline.ingest.judgements.rater_columns import GAP
+from mos_pipeline.ingest.judgements.rater_columns import GAP, grades
 from mos_pipeline.ingest.judgements.vote_layouts import bind_votes, not_wide
 from mos_pipeline.ingest.rows import Rows, Scores
 from mos_pipeline.ingest.schema import BAD_SCALE, EXCLUDED, MALFORMED, ON_EXCLUDE_LIST, REJECTED
@@ -105,7 +105,7 @@ def _votes(binding: Binding, lines: Rows, block: Block, start: int) -> list[pa.T
     number = start + np.cumsum(lines.alive) - 1
 
     def table(rater: pa.Array, marks: pa.Array, is_cast: cells.Mask) -> pa.Table:
-        votes = cells.numbers(marks)
+        votes = grades(marks)
         unusable = cells.only(marks, np.isnan(votes)).cast(pa.string())
         if binding.raters and unusable.null_count < len(unusable):
             is_cast = is_cast & ~cells.matches(unusable, GAP)
