@@ -56,6 +56,7 @@ CLIP_FIELDS = {
 RATERS = _set(
     "rater subject observer participant worker user viewer tester assessor annotator judge"
 )
+CLIPS = _set("clip video vid pvs stimulus sequence hrc")
 _FROM_VOTES = ("mos_std_dev", "n_ratings", "ci")
 VOTE_FIELDS = {field: words for field, words in CLIP_FIELDS.items() if field not in _FROM_VOTES} | {
     "mos": Words("score vote rating opinionscore", "scores"),
@@ -128,6 +129,8 @@ UNCOUNTED = _set(
     "exclude discarded invalid outlier"
 )
 COUNTED = _set("approved accepted valid")
+# Among labels, only such headers mark rows: a genre may be `practice`, and the rest mean a split.
+LABEL_MARKS = (UNCOUNTED | COUNTED | _set("status state phase")) - _set("train training valid")
 FILLERS = _set("is in to for set")
 
 

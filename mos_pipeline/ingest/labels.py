@@ -19,6 +19,7 @@ from mos_pipeline.ingest.checks import scales
 from mos_pipeline.ingest.checks.scales import Evidence, combined
 from mos_pipeline.ingest.columns.binder import Binder
 from mos_pipeline.ingest.columns.binding import Binding
+from mos_pipeline.ingest.columns.selection import check_selection
 from mos_pipeline.ingest.entry import Entry, apply_lists
 from mos_pipeline.ingest.rows import Rows, Scores
 from mos_pipeline.ingest.schema import BAD_SCALE, MALFORMED, UNKNOWN_CORPUS
@@ -105,6 +106,8 @@ class Labels:
             known = entry.bindings.get(file.name)
             table = known.table if known and not known.table.is_grid else self._binder.open(file)
             binding, width = entry.bind(table, self._binder.bind), len(table.columns)
+            if not known:
+                check_selection(entry.name, entry.settings, binding)
             naming = {name: at for name, at in binding.fields.items() if name in _NAMING}
             read = replace(binding, fields=naming, kept={}) if names_only else binding
             for rows, block in entry.blocks(read):

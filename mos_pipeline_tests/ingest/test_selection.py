@@ -65,3 +65,18 @@ def test_a_value_that_no_row_has_is_refused(lab):
 def test_a_split_of_votes_stays_official_under_only(lab):
     text = "clip,rater,vote,split\na,1,3,train\nb,1,3,test\nc,1,3,val"
     assert lab.entry(text, kind="votes", only={"split": ["train", "test"]}).read().tests == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("header", "real", "unreal"),
+    [("status", "Approved", "Rejected"), ("Phase", "main", "practice"), ("excluded", "no", "yes")],
+)
+def test_labels_marked_as_not_to_be_counted_are_refused_likewise(lab, header, real, unreal):
+    lab.entry(f"clip,mos,{header}\na,5,{real}\nb,3,{unreal}")
+    assert lab.follow("only").mos == {"a": 100}
+    assert lab.follow("only", 1).mos == {"a": 100, "b": 50}
+
+
+def test_among_labels_the_words_of_a_split_mark_no_practice(lab):
+    text = "clip,mos,is_valid,used_in_training,genre\na,5,1,1,practice\nb,3,0,0,match"
+    assert lab.entry(text).read().mos == {"a": 100, "b": 50}

@@ -98,6 +98,27 @@ def test_votes_that_may_lie_either_way_are_refused(lab, first, columns):
     assert lab.follow("columns", 1).mos == {"p": 75, "q": 25}
 
 
+@pytest.mark.parametrize(
+    ("rows", "columns"),
+    [
+        (("Anna", "Bob"), ("park_a", "park_b")),
+        (("Anna", "Bob"), ("park_q20", "park_q30")),
+        (("p", "q"), ("Video 1", "Video 2")),
+        (("Subject 1", "Subject 2"), ("park", "sea")),
+    ],
+)
+def test_names_that_suggest_a_row_for_each_rater_are_refused(lab, rows, columns):
+    lab.entry(f"Name,{','.join(columns)}\n{rows[0]},5,3\n{rows[1]},3,1", kind="votes")
+    assert lab.follow("columns").mos == dict(zip(columns, (75, 25), strict=True))
+    assert lab.follow("columns", 1).mos == dict(zip(rows, (75, 25), strict=True))
+
+
+@pytest.mark.parametrize("raters", ["anna,bob", "r_1,r_2", "rater_a,rater_b"])
+def test_plain_clip_names_beside_raters_are_not_doubted(lab, raters):
+    lab.entry(f"name,{raters}\npark,5,3\nsea,3,1", kind="votes")
+    assert lab.read().mos == {"park": 75, "sea": 25}
+
+
 def test_other_numbers_beside_columns_of_clips_are_refused(lab):
     lab.entry("name,expertise,a.mp4,b.mp4\nAnna,2,5,1\nBob,3,5,3", kind="votes")
     assert lab.follow("ignore").mos == {"a.mp4": 100, "b.mp4": 25}

@@ -28,10 +28,16 @@ def left_out(only: Mapping[int, Sequence[str]], block: Block) -> pa.Array:
 
 
 def check_selection(name: str, settings: Corpus, binding: Binding) -> None:
-    """Refuse judgements of which some are marked as not to be counted, unless `only` settles it."""
+    """Refuse rows of which some are marked as not to be counted, unless `only` settles it."""
     table, split = binding.table, binding.fields.get("split", ())
     settled = {*binding.dismissed, *split, *binding.fields.get("is_train", ())}
     columns = {*binding.unexplained, *binding.kept.values(), *settled} - {*binding.only}
+    if settings.kind == "mos":
+        columns = {
+            at
+            for at in columns - settled
+            if headers.words_of(table.columns[at]) & headers.LABEL_MARKS
+        }
     for at, seen in _few_values(table, columns - {*binding.raters, *binding.clips}).items():
         real = [value for value in seen if _counts(table.columns[at], value)]
         is_split = settings.kind == "votes" and values.are_splits(cells.text(pa.array(seen, "str")))

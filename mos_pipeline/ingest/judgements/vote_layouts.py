@@ -7,6 +7,7 @@ from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.text import VIDEO_SUFFIX, normalised
 from mos_pipeline.catalog.headers import (
     BOOKKEEPING,
+    CLIPS,
     PERSONAL,
     RATERS,
     SUMMARIES,
@@ -100,10 +101,12 @@ def _with_clip_columns(entry: Entry, binding: Binding) -> Binding | None:
 
 
 def _refuse_rows_of_raters(entry: Entry, binding: Binding) -> None:
-    """Refuse to take rows for clips if their headers speak of people."""
+    """Refuse to take rows for clips if the headers or the names suggest people."""
     table, settings, names = binding.table, entry.settings, binding.spelled("src")
     signs = [header for header in table.columns if words_of(header) & PERSONAL]
     signs += [str(name) for name in names if normalised(str(name)).removesuffix("id") in RATERS]
+    if not signs and names and normalised(str(names[0])) == "name":
+        signs = [str(names[0])] * _names_lie_sideways(binding)
     if signs and names and not settings.columns.raters:
         first = advice.spelled(table, binding.raters[:1])
         raise Refusal(
@@ -112,6 +115,23 @@ def _refuse_rows_of_raters(entry: Entry, binding: Binding) -> None:
             f"{advice.columns_line(settings, src=None, rater=names[0])}. If its rows are clips, "
             f"write {advice.columns_line(settings, raters=first)}."
         )
+
+
+def _names_lie_sideways(binding: Binding) -> bool:
+    """Whether the headers look more like clips, or the rows more like people, than the reverse."""
+    at = binding.fields["src"][0]
+    rows = values.sample(binding.table, [at])[at].drop_null().to_pylist()
+    columns = [binding.table.columns[at] for at in binding.raters]
+    if any(words_of(header) & RATERS for header in columns):
+        return False
+    return (
+        all(words_of(header) & CLIPS for header in columns)
+        or all(words_of(name) & RATERS for name in rows)
+        or (
+            all(len(words_of(header)) > 1 and "_" in header for header in columns)
+            and not any(re.search(r"[\d_]", name) or re.search(VIDEO_SUFFIX, name) for name in rows)
+        )
+    )
 
 
 def _are_votes(row: list[str]) -> bool:
