@@ -1,6 +1,8 @@
 """Rating scales, and all that is known about the built-in corpora."""
 
+import re
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 import numpy as np
 from numpy.typing import NDArray
@@ -128,6 +130,13 @@ def likely_scale(lowest: float, highest: float) -> Scale:
     usual = (Scale("", *ends) for ends in ((0, 1), (1, 5), (0, 5), (0, 10), (0, 100), (-3, 3)))
     holding = (scale for scale in usual if not scale.excludes(np.array([lowest, highest])).any())
     return next(holding, Scale("", np.floor(lowest), np.floor(highest) + 1))
+
+
+def is_test_file(name: str, file: str) -> bool:
+    """Whether a built-in corpus publishes nothing but test clips under this file name."""
+    built_in = SCALE_CONVERSIONS.get(label_of(name))
+    pattern = built_in.test_files if built_in else None
+    return bool(pattern and re.search(pattern, PurePosixPath(file).name))
 
 
 def label_of(name: str) -> str:

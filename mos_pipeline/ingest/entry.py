@@ -1,6 +1,5 @@
 """What the three kinds of entry have in common: their files, read as rows, and their lists."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePosixPath
 
@@ -8,7 +7,7 @@ import pyarrow as pa
 
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.catalog.headers import SPLIT_NAMES, words_of
-from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
+from mos_pipeline.catalog.scales import is_test_file
 from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.columns.binding import Binding
 from mos_pipeline.ingest.columns.selection import left_out
@@ -121,14 +120,12 @@ def drop_left_out(rows: Rows, prefix: str = "") -> None:
 
 def _splits_by_file(name: str, files: Sequence[str]) -> dict[str, str]:
     """The split of files that hold just one: LSVQ's test files, or `test.csv` by `train.csv`."""
-    names = {file: PurePosixPath(file).name for file in files}
     said = {
-        file: {SPLIT_NAMES[word] for word in words_of(name) & SPLIT_NAMES.keys()}
-        for file, name in names.items()
+        file: {
+            SPLIT_NAMES[word] for word in words_of(PurePosixPath(file).name) & SPLIT_NAMES.keys()
+        }
+        for file in files
     }
     splits = {file: min(words) for file, words in said.items() if len(words) == 1}
     splits = splits if {"train", "test"} <= set(splits.values()) else {}
-    built_in = SCALE_CONVERSIONS.get(label_of(name))
-    if built_in and (pattern := built_in.test_files):
-        splits |= {file: "test" for file in files if re.search(pattern, names[file])}
-    return splits
+    return splits | {file: "test" for file in files if is_test_file(name, file)}

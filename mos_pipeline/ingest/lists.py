@@ -19,6 +19,7 @@ from mos_pipeline.catalog.headers import (
     words_of,
 )
 from mos_pipeline.catalog.names import AMBIGUOUS, NO_MATCH, NameIndex, might_match
+from mos_pipeline.catalog.scales import is_test_file
 from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.columns import advice, values
 from mos_pipeline.ingest.columns.binder import Binder
@@ -139,6 +140,8 @@ class NameList:
             for at in binding.unexplained:
                 if (words := words_of(table.columns[at]) - FILLERS) and words <= known:
                     return replace(binding, fields=binding.fields | {field: (at,)})
+        if self.key == "test_list" and is_test_file(self._name, table.name):
+            return binding
         sample = values.sample(table, binding.unexplained)
         if columns := advice.spelled(table, (at for at in sample if values.say_both(sample[at]))):
             raise Refusal(

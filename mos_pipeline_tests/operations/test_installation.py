@@ -41,4 +41,4 @@ def test_an_installed_package_runs_on_a_starter_folder(tmp_path, origin):
     assert "one build" in run(tools / "mos-pipeline", "verify", "data/out", cwd=folder)
     if origin == "wheel":
         (folder / "data/out/summary.json").unlink()
-        assert "1 built" in run(tools / "dg", "launch", "--assets", "*", cwd=folder)
+        assert "built   unified_corpus" in run(tools / "dg", "launch", "--assets", "*", cwd=folder)

@@ -102,7 +102,7 @@ def test_a_model_with_no_test_rows_says_so(project):
         (lab(sources=2), {}, "8 clips from 2 sources"),
         (lab().drop(columns="motion2"), {}, "no clip has a feature or column 'motion2'"),
         (lab().assign(motion2="n/a"), {}, "number for motion2"),
-        (lab().assign(adm2=1, motion2=2), {}, "adm2, motion2 is constant"),
+        (lab().assign(adm2=1, motion2=2), {}, "no feature varies in training (adm2, motion2)"),
         (lab(), {"models": {"m": {}}}, "no feature to learn from"),
         (lab(), {"models": {"m": {"features": ["adm2", "mos_native"]}}}, "the model's target"),
         (lab(), {"studies": {"s": {"model": "m", "split": "train"}}}, "only test rows"),
