@@ -70,8 +70,10 @@ def training(section: dict, folder: Path, rows: int) -> dict:
 
 def videos(folder: Path, count: int) -> dict:
     (folder / "videos").mkdir()
+    clip = min(SAMPLE.rglob("*.mp4")).read_bytes()
+    padding = (8 + 2**20).to_bytes(4) + b"free"  # an MP4 box that players skip
     for name in labels(count)["name"]:
-        (folder / "videos" / name).write_bytes(rng.bytes(2**20))
+        (folder / "videos" / name).write_bytes(clip + padding + rng.bytes(2**20))
     return label_file("a.csv", folder, count) | one_corpus("a.csv", clips="videos")
 
 
@@ -142,7 +144,7 @@ CASES: dict[str, tuple[Callable[[Path, int], dict], int]] = {
     "Half the rows duplicated": (partial(json_lines, duplicated=0.5), 2_000_000),
     "5% of lines malformed": (partial(json_lines, malformed=0.05), 2_000_000),
     "Corpora of 2,000 rows": (corpora, 100),
-    "Hashing clips of 1 MiB": (videos, 4_000),
+    "Hashing and probing clips of 1 MiB": (videos, 4_000),
     "Votes, by P.910": (votes, 1_000_000),
     "Paired comparisons": (pairs, 1_000_000),
     "Splits, rows": (partial(training, {"splits": {}}), 2_000_000),

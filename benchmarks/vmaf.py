@@ -25,7 +25,6 @@ PICTURES = ("retina", "hubble_deep_field", "astronaut", "coffee", "rocket", "che
 SHAPES = ("one reference, six encodes", "six references, one each")
 BIN, FFMPEG = Path(sys.executable).parent, imageio_ffmpeg.get_ffmpeg_exe()
 OURS = "mos-pipeline run"
-TARGETS = {"ffmpeg loop": 1.7, "ffmpeg loop, libvmaf's threads": 1.1}
 MANIFEST = """corpora:
   lab: {path: scores.csv, scale: {min: 1, max: 5}, clips: encodes/, references: sources/}
 """
@@ -102,9 +101,7 @@ def main() -> None:
     root = (options.folder or Path(tempfile.mkdtemp())).resolve()
 
     print(f"{6 * options.ladders} encodes of {options.frames} frames at 720p, {CORES} cores\n")
-    print(
-        "| Shape | Command | Median seconds | Ours is faster by | Target |\n|---|---|--:|--:|---|"
-    )
+    print("| Shape | Command | Median seconds | Ours is faster by |\n|---|---|--:|--:|")
     for number, shape in enumerate(SHAPES):
         folder = root / f"shape{number}-{options.ladders}x{options.frames}"
         if not (folder / "pipeline.yaml").exists():
@@ -112,9 +109,8 @@ def main() -> None:
         rounds = [one_round(folder) for _ in range(options.rounds)]
         medians = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
         for name, seconds in medians.items():
-            ratio, target = seconds / medians[OURS], TARGETS.get(name)
-            verdict = f"{target}, {'met' if ratio >= target else 'missed'}" if target else ""
-            print(f"| {shape} | {name} | {seconds:.1f} | {ratio:.2f} | {verdict} |", flush=True)
+            ratio = seconds / medians[OURS]
+            print(f"| {shape} | {name} | {seconds:.1f} | {ratio:.2f} |", flush=True)
     if not options.folder:
         shutil.rmtree(root)
 

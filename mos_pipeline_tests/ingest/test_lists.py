@@ -113,6 +113,11 @@ def test_a_file_of_test_clips_is_known_by_its_name(lab, name, first, second, tes
     assert lab.entry("name,mos\na,3", name, first, path="*.csv").read().tests == tests
 
 
+def test_every_row_of_a_published_test_file_is_listed(lab):
+    listed = lab.write("labels_test_1080p.csv", "name,is_valid\nb,True\nc,False")
+    assert lab.entry("name,mos\na,3\nb,3\nc,3", "lsvq", test_list=listed).read().tests == ["b", "c"]
+
+
 @pytest.mark.parametrize(
     ("key", "header", "yes", "no"),
     [
