@@ -103,4 +103,6 @@ def _tabulated(logged: Logged) -> Measurement | Unmeasured:
     table = table.rename_columns([_AFFIXES.sub("", name).lower() for name in names])
     if table.num_rows != logged.frame_count or "vmaf" not in table.column_names:
         return Unmeasured("libvmaf could not score every frame. Choose another `model`.")
+    # libvmaf logs its features in the order in which its threads first finished them.
+    table = table.select(["frame", *sorted({*table.column_names} - {"frame"})])
     return Measurement(table.append_column("psnr", table["psnr_y"]), logged.fingerprint)
