@@ -105,8 +105,8 @@ def _refuse_rows_of_raters(entry: Entry, binding: Binding) -> None:
     table, settings, names = binding.table, entry.settings, binding.spelled("src")
     signs = [header for header in table.columns if words_of(header) & PERSONAL]
     signs += [str(name) for name in names if normalised(str(name)).removesuffix("id") in RATERS]
-    if not signs and names and normalised(str(names[0])) == "name":
-        signs = [str(names[0])] * _names_lie_sideways(binding)
+    if not signs and names and normalised(str(names[0])) == "name" and _names_lie_sideways(binding):
+        signs = [str(names[0])]
     if signs and names and not settings.columns.raters:
         first = advice.spelled(table, binding.raters[:1])
         raise Refusal(
