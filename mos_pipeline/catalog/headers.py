@@ -85,6 +85,14 @@ PAIR_FIELDS = {
 SPLIT_FIELDS = ("split", "is_test", "is_val", "is_train")
 LIST_FIELDS = {field: CLIP_FIELDS[field] for field in ("src", "content", *SPLIT_FIELDS)}
 ANCHOR_FIELDS = {field: CLIP_FIELDS[field] for field in ("src", "mos", "content")}
+# A table that is there to give sources may head them in ways that would be ambiguous in labels.
+CONTENT_FIELDS = {
+    "content": Words(
+        rare=f"{CLIP_FIELDS['content'].rare} reference {CLIP_FIELDS['reference'].rare} "
+        "source seq sequence original src"
+    ),
+    "src": CLIP_FIELDS["src"],
+}
 # In a table of features, these are no features.
 FEATURE_FIELDS = {
     "src": Words(CLIP_FIELDS["src"].usual, f"{CLIP_FIELDS['src'].rare} filespec"),

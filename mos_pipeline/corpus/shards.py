@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 
 from mos_pipeline.base import engine
 from mos_pipeline.features import FeaturesOutcome
-from mos_pipeline.features.provenance import MeasuredWith
 from mos_pipeline.ingest.outcome import ShardOutcome
 from mos_pipeline.ingest.schema import EXCLUDED, IDENTITY, ON_EXCLUDE_LIST, SHARD
 from mos_pipeline.store import names
@@ -26,8 +25,7 @@ class Shard:
     outcome: ShardOutcome
     features: Path | None = None  # `src`, `frame`, and a column for each feature
     clip_features: Path | None = None  # `row` in the shard, and each feature's mean over frames
-    measured_with: MeasuredWith = field(default_factory=MeasuredWith)
-    reference_digests: dict[str, str] = field(default_factory=dict)
+    joined: FeaturesOutcome = field(default_factory=FeaturesOutcome)
 
 
 def starts(shards: Sequence[Shard]) -> list[int]:
@@ -80,8 +78,7 @@ def upstream_shards(work: Work) -> list[Shard]:
         frames, means = map(work.published, names.feature_files(outcome.name))
         features = work.outcome(step, FeaturesOutcome)
         outcome.counters |= features.counters
-        measured = frames, means, features.measured_with, features.reference_digests
-        return Shard(outcome.name, rows, drops, outcome, *measured)
+        return Shard(outcome.name, rows, drops, outcome, frames, means, features)
 
     steps = (step for step in work.upstream if step.startswith("shard_"))
     return [shard(work.outcome(step, ShardOutcome)) for step in steps]

@@ -18,6 +18,7 @@ from mos_pipeline.corpus.shards import Shard, starts
 
 OWN = "clip:"  # the prefix of a clip that is its own source, as nothing else is known about it
 _BUILT_IN = list(SCALE_CONVERSIONS)
+_MOST_WORDS = 16  # of a name, among which a content is looked for
 
 
 class LinkKind(IntEnum):
@@ -25,7 +26,7 @@ class LinkKind(IntEnum):
 
     SURE = 0  # one row has both, or rows have one hash, footage, content or distinctive name
     FOLDER = 1  # contents or references that differ in their folders
-    NAMED = 2  # a content or reference that is the name of a clip, or begins it or a content
+    NAMED = 2  # a content or reference that is the name of a clip, or lies in a name or content
     GENERIC = 3  # a name in two entries that only a number tells from other sources' clips
 
 
@@ -86,7 +87,7 @@ def create_clues(db: engine.Connection, shards: Sequence[Shard]) -> None:
         """
         _link(db, kind, keyed)
     _link_names(db)
-    _link_beginnings(db)
+    _link_contents_within(db, shards)
     _link_references(db, shards)
     if db.sql("FROM dropped WHERE src_sha256 IS NOT NULL LIMIT 1").fetchall():
         hashed = "clips SEMI JOIN dropped USING (src_sha256) JOIN clues USING (position)"
@@ -210,7 +211,7 @@ def _link_references(db: engine.Connection, shards: Sequence[Shard]) -> None:
     hashed = [
         {"entry": entry, "name": name, "key": digest}
         for entry, shard in enumerate(shards)
-        for name, digest in shard.reference_digests.items()
+        for name, digest in shard.joined.reference_digests.items()
     ]
     if hashed:
         db.register("hashed", pa.Table.from_pylist(hashed))
@@ -218,14 +219,15 @@ def _link_references(db: engine.Connection, shards: Sequence[Shard]) -> None:
         _link(db, LinkKind.SURE, f"FROM ({named}) JOIN hashed USING (entry, name)")
 
 
-def _link_beginnings(db: engine.Connection) -> None:
-    """Link a name such as `park_vp9` to the longest content that begins it.
+def _link_contents_within(db: engine.Connection, shards: Sequence[Shard]) -> None:
+    """Link a name such as `h264_park_low` to the longest other content among its words.
 
-    It is that of a clip with no source, or another corpus's content. Two contents that one corpus
-    has both, as `park` and `park_night`, are not linked.
+    The name is that of a clip with no source, of a clip whose content a pattern took from it, or
+    of another corpus's content. Two that one corpus states, as `park` and `park_night`, stay apart.
     """
     if not db.sql("FROM originals WHERE NOT is_number(base(path)) LIMIT 1").fetchall():
         return
+    by_pattern = [at for at, shard in enumerate(shards) if shard.outcome.has_contents_by_pattern]
     db.execute(rf"""
         INSERT INTO links
         WITH known AS (
@@ -233,15 +235,22 @@ def _link_beginnings(db: engine.Connection) -> None:
             FROM originals WHERE NOT is_number(base(path))),
         named AS (
             SELECT corpus_source, clue, name, key AS whole FROM known
-            UNION ALL SELECT NULL, clue, base(path), NULL FROM paths JOIN clues USING (position)
-            WHERE origin IS NULL AND corpus_source NOT IN {_BUILT_IN}),
-        beginnings AS (
-            SELECT *, unnest([array_to_string(words[:n], '') FOR n IN range(1, len(words))]) AS key
-            FROM (SELECT *, regexp_split_to_array(name, '[^\pL\pN]+') AS words FROM named)),
-        told_apart AS (SELECT whole, key FROM beginnings SEMI JOIN known USING (corpus_source, key))
-        SELECT {LinkKind.NAMED}, beginnings.clue, max((len(key), known.clue))[2]
-        FROM beginnings ANTI JOIN told_apart USING (whole, key) JOIN known USING (key)
-        GROUP BY beginnings.clue
+            UNION ALL SELECT NULL, clue, base(path), NULL
+            FROM paths JOIN clues USING (position, entry)
+            WHERE (origin IS NULL AND corpus_source NOT IN {_BUILT_IN}) OR entry IN {by_pattern}),
+        runs AS (
+            SELECT *, unnest(flatten([
+                [array_to_string(words[first:last], '') FOR last IN range(first, len(words) + 1)]
+                FOR first IN range(1, len(words) + 1)])) AS key
+            FROM (SELECT *, regexp_split_to_array(name, '[^\pL\pN]+')[:{_MOST_WORDS}] AS words
+                  FROM named)),
+        found AS (
+            SELECT runs.*, known.clue AS other, known.corpus_source AS its_corpus
+            FROM runs JOIN known USING (key) WHERE runs.clue <> known.clue
+                AND key IS DISTINCT FROM whole),
+        told_apart AS (SELECT whole, key FROM found WHERE corpus_source = its_corpus)
+        SELECT DISTINCT {LinkKind.NAMED}, clue, max((len(key), other))[2]
+        FROM found ANTI JOIN told_apart USING (whole, key) GROUP BY clue, name
     """)
 
 

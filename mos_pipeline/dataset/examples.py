@@ -116,7 +116,7 @@ class Clips:
             places = self.places.sort_index().loc[start : start + shard.outcome.rows - 1]
             table = pq.ParquetFile(shard.rows).read(columns)
             originals = pc.coalesce(table["reference"], table["content"]).to_pylist()
-            hashes = pa.array(map(shard.reference_digests.get, originals), pa.string())
+            hashes = pa.array(map(shard.joined.reference_digests.get, originals), pa.string())
             table = table.append_column("reference_sha256", hashes)
             yield table.take(places.index.to_numpy() - start), places["clip"].to_numpy()
 
@@ -268,14 +268,14 @@ def common_measurement(shards: Sequence[Shard], features: Collection[str]) -> Me
     files = ((each, pq.read_schema(each.clip_features)) for each in shards if each.clip_features)
     used = [(shard, own) for shard, schema in files if (own := {*features} & {*schema.names})]
     for (one, ours), (other, theirs) in itertools.permutations(used, 2):
-        if why := one.measured_with.mismatch(other.measured_with, ours & theirs):
+        if why := one.joined.measured_with.mismatch(other.joined.measured_with, ours & theirs):
             raise Refusal(
                 f"{one.name} and {other.name} cannot be pooled, because {why}. Measure both in "
                 "one way, with one `model` and `size` under `measure`, or use them apart."
             )
     used.sort(key=lambda each: "vmaf" in each[1])  # the last has the say on the VMAF model
-    records = [shard.measured_with.model_dump(exclude_defaults=True) for shard, _ in used]
-    sizes = sorted({size for shard, _ in used for size in shard.measured_with.vmaf_sizes})
+    records = [shard.joined.measured_with.model_dump(exclude_defaults=True) for shard, _ in used]
+    sizes = sorted({size for shard, _ in used for size in shard.joined.measured_with.vmaf_sizes})
     merged = {field: value for record in records for field, value in record.items()}
     return MeasuredWith.model_validate(merged | {"vmaf_sizes": sizes})
 

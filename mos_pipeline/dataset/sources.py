@@ -15,7 +15,7 @@ from mos_pipeline.dataset.clues import LinkKind, create_clues
 
 _DOUBTS = {
     LinkKind.FOLDER: "contents that differ only in their folders",
-    LinkKind.NAMED: "contents that name clips, or begin other names",
+    LinkKind.NAMED: "contents that name clips, or are part of other names",
     LinkKind.GENERIC: "numbered names that occur in two entries",
 }
 

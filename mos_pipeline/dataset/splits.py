@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mos_pipeline.base import engine
+from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.corpus.shards import Shard, upstream_shards
 from mos_pipeline.dataset.clues import OWN
 from mos_pipeline.dataset.sources import create_sourced_rows
+from mos_pipeline.ingest.doubts import as_yaml
 from mos_pipeline.ingest.parquet import write_parquet
 from mos_pipeline.ingest.shard import require_sources
 from mos_pipeline.manifest import Splits
@@ -79,7 +81,7 @@ def compute(work: Work, shares: Splits | None) -> SplitsOutcome:
 
 
 def _refuse_unknown_sources(db: engine.Connection, shards: Sequence[Shard], work: Work) -> None:
-    """Refuse an entry whose names may hold sources, if any of its clips has none by other means.
+    """Refuse an entry whose names or features hint at sources, if any clip has none by other means.
 
     Footage gives a clip's source only where it matched another of the entry's clips, since the
     search can miss a very coarse encode.
@@ -92,7 +94,16 @@ def _refuse_unknown_sources(db: engine.Connection, shards: Sequence[Shard], work
                          count(DISTINCT clue) FILTER (entry = {entry}))
             LIMIT 1
         """
-        if shard.outcome.entry_without_sources and db.sql(alone).fetchall():
+        is_stated = "content" in shard.outcome.extra_columns
+        table = None if is_stated else shard.joined.table_with_contents
+        if (table or shard.outcome.entry_without_sources) and db.sql(alone).fetchall():
+            if table:
+                raise Refusal(
+                    f"{shard.name}: {table} seems to give the clips' sources, and the labels do "
+                    "not. One source could then be in both training and test. Write in the entry:"
+                    f"\n    content_in_table: {as_yaml(table)}\n"
+                    "If that column is something else, list it under `ignore` beside its `path`."
+                )
             require_sources(shard.outcome, work.inputs)
 
 
@@ -284,7 +295,8 @@ def _describe(db: engine.Connection, shares: Splits | None) -> SplitsOutcome:
         if corpus.pop("is_blind") and shares:
             outcome.warnings.append(
                 f"{corpus['corpus']} has no source information, so its clips are split one by one. "
-                "If clips share sources, set columns: {content: HEADER} or content_in_name."
+                "If clips share sources, set columns: {content: HEADER}, content_in_name or "
+                "content_in_table."
             )
         if empty := [name for name in _wanted(shares) if not corpus[name]]:
             outcome.warnings.append(

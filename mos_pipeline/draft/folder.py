@@ -60,8 +60,10 @@ class Survey:
         # Votes say more than their means, and a MOS more than a score.
         found.sort(key=lambda e: ("kind" not in e.settings, _score(e) != "mos", -len(e.clips)))
         self.entries: list[Proposal] = []
+        of_sources = [name for name, each in self._tables.items() if each.may_give_sources]
         for proposal in found:
-            proposal.add_sources(self._videos)
+            proposal.add_sources(self._videos, of_sources)
+            self.unused.pop(proposal.settings.get("content_in_table", ""), None)
             self._admit(proposal)
         for entry in self.entries:
             self._add_tables(entry)

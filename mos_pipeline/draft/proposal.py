@@ -112,8 +112,8 @@ class Proposal:
             for key, value in remedy.settings.items():
                 self.guess(key, value, remedy.when)
 
-    def add_sources(self, videos: Sequence[str]) -> None:
-        """Find the sources: in a column, as videos that begin the names, or as the run would."""
+    def add_sources(self, videos: Sequence[str], tables: Sequence[str]) -> None:
+        """Find the sources: in a column, one of the `tables`, the videos' names, or the clips'."""
         if not (self.entry and (binding := self.binding)):
             return None
         if len(self.column("content").drop_null()) and not binding.content_is_name:
@@ -127,6 +127,13 @@ class Proposal:
             columns = self.settings.get("columns", {}) | {key: binding.spelling(at)}
             self.guess("columns", columns, f"{binding.listed([at])} is the source")
             return self.read()
+        for table in (table for table in tables if table not in self.paths):
+            self.settings["content_in_table"] = table
+            self._follow()
+            if self.entry:
+                return self.guess("content_in_table", table, "it gives each clip's source")
+            del self.settings["content_in_table"]
+            self._follow()
         if pattern := _pattern_by_videos(names.to_pylist(), videos):
             self.guess("content_in_name", pattern, "each name begins with that of a video")
         elif likely := next((each for each in remedies if each.is_likely), None):

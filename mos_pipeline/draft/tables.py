@@ -19,6 +19,7 @@ from mos_pipeline.catalog.feature_names import output_name
 from mos_pipeline.catalog.headers import headers_of, is_note
 from mos_pipeline.catalog.names import clip_in_header, is_clip_file
 from mos_pipeline.ingest.binder import Binder, Binding, numbered_series
+from mos_pipeline.ingest.sources import FEWEST_SOURCES
 from mos_pipeline.ingest.vote_columns import agreeing, grades
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import cells, open_table
@@ -73,6 +74,14 @@ class Preview:
     def worded(self, words: frozenset[str] | set[str]) -> list[int]:
         """The columns that have one of these words in their header."""
         return [at for at in self.cells if self.binding.words(at) & words]
+
+    @property
+    def may_give_sources(self) -> bool:
+        """Whether a column beside the names is headed like a source, and has enough of them."""
+        known = headers_of("content", headers.CONTENT_FIELDS)
+        headed = [at for at in self.cells if normalised(self.table.columns[at]) in known]
+        names = max(map(self.binding.distinct, self.headed("src")), default=0)
+        return any(FEWEST_SOURCES <= self.binding.distinct(at) < names for at in headed)
 
     def metrics(self) -> list[str]:
         """The headers of the columns that hold a known metric, such as VMAF."""

@@ -14,4 +14,5 @@ class FeaturesOutcome(Outcome):
     name: str = ""  # of the manifest entry
     features: list[str] = []
     measured_with: MeasuredWith = MeasuredWith()
+    table_with_contents: str | None = None  # a joined one that groups the clips by source
     reference_digests: dict[str, str] = {}  # by the clips' `reference`, or else `content`

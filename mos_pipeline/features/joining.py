@@ -14,6 +14,8 @@ import pyarrow.parquet as pq
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.parallel import with_progress
 from mos_pipeline.base.statistics import Codes
+from mos_pipeline.base.text import normalised
+from mos_pipeline.catalog.headers import CONTENT_FIELDS, headers_of
 from mos_pipeline.catalog.names import AMBIGUOUS, LOG_SUFFIX, NO_MATCH, NameIndex, pair_codes
 from mos_pipeline.features.merging import Merger
 from mos_pipeline.features.reading import WHOLE_CLIP, FeatureReader, FeatureTable
@@ -94,6 +96,7 @@ class Joiner:
         self.causes: dict[int, str] = {}  # by row, why its log is unusable
         self.unmatched: list[str] = []
         self.unreadable: list[str] = []
+        self.table_with_contents: str | None = None
         self.vmaf_models: dict[str, str] = {}  # each with a file that names it
 
     def join(self, entry: Corpus) -> None:
@@ -166,6 +169,8 @@ class Joiner:
                 self._require_no_other_names(table, reader)
             if table.frames is None:
                 _require_one_row_a_clip(table, rows, reader)
+            if not self.table_with_contents and _has_contents(table):
+                self.table_with_contents = table.name
             return rows
         if table.values.shape[1] != self._rows_in:
             raise Refusal(
@@ -227,6 +232,14 @@ class Joiner:
                     f"{self._name}: the frames in {file} start at 1, and other features' at 0.",
                     [late, reader.remedy("it leaves out frame 0", frames="from_0")],
                 )
+
+
+def _has_contents(table: FeatureTable) -> bool:
+    """Whether a column that is headed like the source puts several clips together."""
+    known, titles = headers_of("content", CONTENT_FIELDS), table.columns.table.columns
+    headed = [each for at, each in table.cells.items() if normalised(titles[at]) in known]
+    sizes = [len(each.unique()) for each in (table.names, table.contents, *headed) if each]
+    return any(1 < size < sizes[0] for size in sizes)
 
 
 def _require_one_row_a_clip(table: FeatureTable, rows: Codes, reader: FeatureReader) -> None:

@@ -275,6 +275,7 @@ def _describe(name: str, joiner: Joiner) -> FeaturesOutcome:
         named = some(f"{model} in {file}" for model, file in models.items())
         raise Refusal(f"{name}: its vmaf comes from several models ({named}). Measure with one.")
     outcome = FeaturesOutcome(name=name, features=joiner.merger.features)
+    outcome.table_with_contents = joiner.table_with_contents
     outcome.measured_with = MeasuredWith(vmaf_model=next(iter(models), None))
     for counter, found, words in (
         ("features_unmatched", joiner.unmatched, "These features match no clip, or several"),

@@ -1,7 +1,8 @@
 """What the three kinds of entry have in common: their files, read as rows, and their lists."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -10,8 +11,15 @@ import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import Codes, Floats
-from mos_pipeline.catalog.headers import EXTREME_ROW, SPLIT_NAMES, SUMMARY_ROW, words_of
-from mos_pipeline.catalog.names import qualified, shared_names
+from mos_pipeline.catalog.headers import (
+    CONTENT_FIELDS,
+    EXTREME_ROW,
+    SPLIT_NAMES,
+    SUMMARY_ROW,
+    Words,
+    words_of,
+)
+from mos_pipeline.catalog.names import NameIndex, qualified, shared_names
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, is_test_file, label_of
 from mos_pipeline.ingest import fields, schema, selection
 from mos_pipeline.ingest.binder import Binder, Binding, matching
@@ -47,6 +55,7 @@ class Entry:
         self.scores: list[Floats] = []  # as the files give them, or their votes
         self.source_doubt: Doubt | None = None  # raised only for a step that needs sources
         self.outcome = ShardOutcome(name=name, is_present=bool(self.files))
+        self.outcome.has_contents_by_pattern = bool(settings.content_in_name)
         self.remedies: dict[str, Remedy] = {}  # by reason, what would keep dropped rows
         self.lists = {
             key: NameList(name, settings, key, inputs)
@@ -143,21 +152,44 @@ class Entry:
         return any(binding.content_is_name for binding in self.bindings.values())
 
     def find_contents(self, rows: Rows) -> None:
-        """Give the rows that have no content the one that `content_in_name` finds."""
-        if not (pattern := self.settings.content_in_name) or not len(rows):
+        """Give the rows that have no content the one in their name, or in the second table."""
+        own = self.settings
+        if not (len(rows) and (own.content_in_name or own.content_in_table)):
             return
         names = rows["content" if self.content_is_name else "src"]
-        found = (re.search(pattern, name or "") for name in names.to_pylist())
-        named = pa.array([match[1] or None if match else None for match in found], pa.string())
+        if pattern := own.content_in_name:
+            key, found = "content_in_name", (re.search(pattern, n or "") for n in names.to_pylist())
+            named = pa.array([match[1] or None if match else None for match in found], pa.string())
+        else:
+            key, (index, contents) = "content_in_table", self._content_table
+            named = contents.take(pa.array(at := index.find(names), mask=at < 0))
         order = (named, names) if self.content_is_name else (rows["content"], named)
         rows.fields["content"] = pc.coalesce(*order)
         unmatched = rows.alive & ~cells.present(rows["content"])
         if 2 * unmatched.sum() > rows.alive.sum():
             raise Refusal(
-                f"{self.name}: content_in_name finds no content in most names, such as "
-                f"{some(rows['src'].filter(unmatched), 3)}. Correct the pattern."
+                f"{self.name}: {key} finds no content for most names, such as "
+                f"{some(rows['src'].filter(unmatched), 3)}. Correct it."
             )
-        rows.note(unmatched, "a name in which content_in_name finds no content", rows["src"])
+        rows.note(unmatched, f"a name for which {key} finds no content", rows["src"])
+
+    @cached_property
+    def _content_table(self) -> tuple[NameIndex, pa.Array]:
+        table = self.table_beside("content_in_table", CONTENT_FIELDS, "content")
+        return NameIndex(table["src"], table["content"], self.name), table["content"]
+
+    def table_beside(self, key: str, known: Mapping[str, Words], needed: str) -> Rows:
+        """The rows of the files under a key such as `anchors`: each a name and one more field."""
+        binder, parts = Binder(self.name, self.settings, known, ["src", needed], is_beside=True), []
+        patterns = getattr(self.settings, key) if self.files else None
+        for file in self.inputs.require(patterns or [], f"Correct {self.name}'s {key}."):
+            self.other_bindings.append(binding := binder.bind(binder.open(file)))
+            if not {"src", needed} <= binding.fields.keys():
+                raise Refusal(f"{self.name}: {file.name} needs the header src,{needed}. Add it.")
+            parts.append(Rows.beside(binding))
+            if not len(parts[-1]):
+                raise Refusal(f"{self.name}: {file.name} has no rows. Fill it, or remove {key}.")
+        return Rows.joined(parts)
 
     def look_up(self, names: pa.Array, contents: pa.Array) -> dict[str, pa.Array]:
         """What the lists and the clips folder say of each clip. All must be asked for at once."""

@@ -11,4 +11,5 @@ class ShardOutcome(Outcome):
     roles: dict[str, str] = {}  # by header: the name of its field, or rater, kept or ignored
     # The entry as YAML, if its clips seem to share sources that no setting gives.
     entry_without_sources: str | None = None
+    has_contents_by_pattern: bool = False  # which a name of another shape may mislead
     extra_columns: dict[str, str] = {}  # the type of each column beyond the fixed ones

@@ -238,7 +238,7 @@ def _fit_maps(entry: Entry, clips: Rows, strengths: pd.DataFrame) -> pd.DataFram
 
 def _known_scores(entry: Entry, clips: Rows) -> Floats:
     """Each clip's score as an anchor, NaN if it is none."""
-    anchors = _read_anchors(entry)
+    anchors = entry.table_beside("anchors", headers.ANCHOR_FIELDS, "mos")
     scores, known = cells.numbers(anchors["mos"]), np.full(len(clips), np.nan)
     index = NameIndex(clips["src"], clips["content"], entry.name)
     found = index.find(anchors["src"], anchors["content"])
@@ -258,17 +258,3 @@ def _known_scores(entry: Entry, clips: Rows) -> Floats:
     if strangers := anchors["src"].filter(~is_clip).to_pylist():
         entry.outcome.warnings.append(f"These anchors are in no comparison: {some(strangers)}.")
     return known
-
-
-def _read_anchors(entry: Entry) -> Rows:
-    own, parts = entry.settings, []
-    binder = Binder(entry.name, own, headers.ANCHOR_FIELDS, ["src", "mos"], is_beside=True)
-    patterns = own.anchors if entry.files else None
-    for file in entry.inputs.require(patterns or [], f"Correct {entry.name}'s anchors."):
-        entry.other_bindings.append(binding := binder.bind(binder.open(file)))
-        if not {"src", "mos"} <= binding.fields.keys():
-            raise Refusal(f"{entry.name}: {file.name} needs the header src,mos. Add it.")
-        parts.append(Rows.beside(binding))
-        if not len(parts[-1]):
-            raise Refusal(f"{entry.name}: {file.name} has no rows. Fill it, or remove anchors.")
-    return Rows.joined(parts)

@@ -155,6 +155,7 @@ class Corpus(Section):
     ignore: Annotated[list[str | Position], BeforeValidator(as_list)] = []
     only: dict[str | Position, Cells] = {}  # by column, the values of the rows to use
     content_in_name: Annotated[str | Literal[False], AfterValidator(_has_a_group)] | None = None
+    content_in_table: Paths | None = None
     clips: Text | None = None
     references: Text | None = None
     raw: RawFormat = RawFormat()
@@ -178,6 +179,8 @@ class Corpus(Section):
             raise ValueError("differential applies to raw votes; add kind: votes")
         if self.references and not self.clips:
             raise ValueError("references need the encodes too; name their folder with clips")
+        if self.content_in_name and self.content_in_table:
+            raise ValueError("give either content_in_name or content_in_table, not both")
         if self.anchors and self.kind != "pairs":
             raise ValueError("anchors apply to paired comparisons; add kind: pairs")
         if self.kind == "pairs" and (self.scale or self.keep):

@@ -5,6 +5,7 @@ People edit these, so the header has to be found, and not every line below it is
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, count, pairwise
 from statistics import mode
 from typing import NamedTuple
@@ -52,6 +53,9 @@ class Grid:
         """How many cells of each row meet a condition on `text`."""
         so_far = np.r_[0, np.cumsum(mask(condition))]
         return so_far[self.starts + self.widths] - so_far[self.starts]
+
+
+Grids = Callable[[], Iterator[Grid]]  # reads all of a table, as often as it is called
 
 
 class Layout(NamedTuple):
@@ -119,7 +123,7 @@ def _named_width(header: Sequence[str]) -> int:
 def grid_table(
     name: str,
     layout: Layout,
-    grids: Callable[[], Iterator[Grid]],
+    grids: Grids,
     mark: str | None,
     options: Options,
 ) -> Table:
@@ -140,7 +144,8 @@ def grid_table(
             is_row, causes = _meant_as_rows(grid, layout)
             if following is None:
                 _drop_totals(grid, is_row, options.is_summary)
-                causes |= _means(name, grid, np.flatnonzero(is_row), mark)
+                earlier = partial(_above, grids, grid, layout)
+                causes |= _means(name, grid, np.flatnonzero(is_row), mark, earlier)
                 is_row[list(causes)] = False
             headers = _headers(name, grid, is_row, columns, options) if layout.has_header else {}
             is_row[list(headers)] = False
@@ -223,16 +228,27 @@ def _drop_totals(grid: Grid, is_row: Mask, is_summary: Callable[[str], bool]) ->
         is_row[at] = False
 
 
-def _means(name: str, grid: Grid, rows: Codes, mark: str | None) -> dict[int, str]:
+def _above(grids: Grids, last: Grid, layout: Layout, columns: list[int]) -> Iterator[pa.Array]:
+    """Some columns' cells in the grids before the last, read again."""
+    for grid in grids() if last.lines[0] > 1 else ():
+        if len(grid.lines) and grid.lines[0] < last.lines[0]:
+            yield grid.cells(np.flatnonzero(_meant_as_rows(grid, layout)[0]), np.c_[columns])
+
+
+def _means(
+    name: str, grid: Grid, rows: Codes, mark: str | None, above: Callable[..., Iterator[pa.Array]]
+) -> dict[int, str]:
     """A closing row that holds its columns' means, in any language, and the rows below it."""
-    for place in range(max(_FEWEST_AVERAGED, len(rows) - _FOOT_ROWS), len(rows)):
+    for place in range(max(0, len(rows) - _FOOT_ROWS), len(rows)):
         row = grid.row(rows[place])
         words = [cell for cell in row if cell and not is_number(cell)]
         figures = [at for at, cell in enumerate(row) if is_number(cell)]
         if not (figures and len(words) == 1 and re.match(_PLAIN_WORDS, words[0])):
             continue
-        text = disambiguated(grid.cells(rows[: place + 1], np.c_[figures]), mark)
-        values = np.ma.masked_invalid(numbers(text).reshape(len(figures), -1))
+        parts = chain(above(figures), [grid.cells(rows[: place + 1], np.c_[figures])])
+        read = [numbers(disambiguated(part, mark)).reshape(len(figures), -1) for part in parts]
+        if (values := np.ma.masked_invalid(np.hstack(read))).shape[1] <= _FEWEST_AVERAGED:
+            continue
         decimals = np.array([len(re.sub(r"^[^.,]*[.,]?", "", row[at])) for at in figures])
         gaps = abs(values[:, :-1].mean(axis=1) - values[:, -1]).filled(np.inf)
         agree = gaps < 0.5 * 10.0**-decimals + 1e-9

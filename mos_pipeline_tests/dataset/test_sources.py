@@ -125,3 +125,32 @@ def test_a_file_of_a_built_in_corpus_is_known_in_another_entry_under_any_extensi
     first, second, copy, other = sourced(project, **entries)
     assert first == copy
     assert len({first, second, other}) == 3
+
+
+SCENES = ["Beach", "Crowd_Run", "Ducks", "Old_Town", "Tractor", "Aspen", "Kayak", "Snow", "Pier"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "odd"),
+    [
+        (r"^(.+)(?:_[^_]+){2}$", "retest_{}_x264_low.mp4"),
+        (r"^(.+)(?:_[^_]+){2}$", "{}_x264_low_again.mp4"),
+        (r"^(.+)(?:_[^_]+){2}$", "day2_{}_x264_low_again.mp4"),
+        (r"^(.+?)_(?:x264|vp9)", "anchor_{}.mp4"),
+        (r"^([^_]+(?:_[RT][a-z]+)?)_", "retest_{}_x264_low.mp4"),
+    ],
+)
+def test_a_name_that_misleads_the_pattern_joins_the_content_within_it(project, pattern, odd):
+    names = [f"{scene}_{codec}_low.mp4" for scene in SCENES for codec in ("x264", "vp9")]
+    rows = pd.DataFrame({"clip": [*names, odd.format("Crowd_Run")], "mos": 3})
+    entry = {"path": project.write("a.csv", rows), "scale": ONE_TO_FIVE, "content_in_name": pattern}
+    rows = project.manifest(corpora={"a": entry}, splits={}).run().table("training_set")
+    assert rows[-1]["source_id"] == rows[2]["source_id"]
+    assert len({row["source_id"] for row in rows}) == len(SCENES)
+
+
+def test_another_corpuss_content_is_found_anywhere_in_a_name_or_content(project):
+    known = {"src": [*"wxyz"], "content": ["park", "old_town", "sea", "hill"]}
+    entries = {"b": {"src": ["h264_park_low"]}, "c": {"src": ["v"], "content": ["4k OldTown"]}}
+    sources = list(sourced(project, a=known, **entries))
+    assert sources[4:] == sources[:2] and len(set(sources)) == 4

@@ -56,3 +56,39 @@ def test_videos_give_the_sources_only_if_every_clip_matches_another(project):
     assert len(sources(project)) == 3
     write(project.data / "videos/P03_q2.mp4", scene(4))
     assert DOUBT in project.refusal()
+
+
+OPAQUE = pd.DataFrame({"clip": [f"v{n * 7919 % 1000}.mp4" for n in range(24)], "mos": 3})
+STIMULI = OPAQUE[["clip"]].assign(scene=[f"scene{n % 6}" for n in range(24)], crf=range(24))[::-1]
+
+
+def opaque(project, stimuli=STIMULI, labels=OPAQUE, **settings):
+    project.write("stimuli.csv", stimuli)
+    entry = {"path": project.write("lab.csv", labels), "scale": ONE_TO_FIVE, **settings}
+    return project.manifest(corpora={"lab": entry}, splits={})
+
+
+@pytest.mark.parametrize("headers", ["clip,scene", "video,source", "PVS,SRC", "src,reference"])
+@pytest.mark.parametrize("kind", ["mos", "votes"])
+def test_a_second_table_gives_the_sources(project, headers, kind):
+    stimuli = STIMULI.set_axis([*headers.split(","), "crf"], axis=1)
+    opaque(project, stimuli, content_in_table="stimuli.csv", kind=kind)
+    assert sources(project).size().tolist() == [4] * 6
+    assert project.column("content") == list(STIMULI.scene[::-1])
+
+
+def test_sources_that_only_a_table_of_features_gives_are_refused_until_it_is_named(project):
+    assert "content_in_table: stimuli.csv" in opaque(project, features="stimuli.csv").refusal()
+    assert (
+        len(sources(opaque(project, features="stimuli.csv", content_in_table="stimuli.csv"))) == 6
+    )
+
+
+def test_clips_that_the_second_table_lacks_are_named(project):
+    sources(opaque(project, STIMULI[1:], content_in_table="stimuli.csv"))
+    assert OPAQUE["clip"].iloc[-1] in project.warnings
+    assert "most names" in opaque(project, STIMULI[:6], content_in_table="stimuli.csv").refusal()
+    headless = STIMULI.rename(columns={"scene": "what"})
+    assert (
+        "stimuli.csv needs" in opaque(project, headless, content_in_table="stimuli.csv").refusal()
+    )

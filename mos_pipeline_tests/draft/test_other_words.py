@@ -235,3 +235,18 @@ def test_a_drafted_source_keeps_its_words_and_loses_the_codec_that_all_have(proj
     names = CLIPS["clip"].str.replace("pier", "pier_view").str.replace("crf", "h264_")
     entry = only_entry(project, {"mos.csv": pd.DataFrame({"clip": names, "mos": MOS})})
     assert re.search(entry["content_in_name"], names[0])[1] == "pier_view"
+
+
+@pytest.mark.parametrize("others", [[], ["crf"]])
+def test_sources_in_a_second_table_are_found(project, others):
+    names = [f"v{at * 7919 % 1000}.mp4" for at in CLIPS.index]
+    stimuli = CLIPS[others].assign(video=names, source=CLIPS["content"])
+    files = {"mos.csv": LABELS[["mos"]].assign(video=names), "stimuli.csv": stimuli}
+    assert only_entry(project, files)["content_in_table"] == "stimuli.csv"
+    assert_is_the_test(project)
+
+
+def test_a_closing_row_of_means_is_found_below_many_blocks(project, monkeypatch):
+    monkeypatch.setattr("mos_pipeline.readers.delimited.BLOCK_BYTES", 500)
+    project.corpus("a.csv", WITH_SUMMARIES["labels"], "lab", scale={"min": 1, "max": 5}).unify()
+    assert list(project.scores) == list(CLIPS["clip"])

@@ -138,7 +138,7 @@ def test_a_pattern_for_the_content_serves_votes_too_and_must_match(lab):
     lab.entry("clip,r1,r2\nP1_a,1,2\nP2_a,3,4", kind="votes", content_in_name=r"^(P\d)_")
     assert lab.read().by_name("content") == {"P1_a": "P1", "P2_a": "P2"}
     lab.settings["content_in_name"] = r"^(Q\d)_"
-    assert "no content in most names" in lab.refusal()
+    assert "no content for most names" in lab.refusal()
 
 
 def correct_table(layout, rng):
