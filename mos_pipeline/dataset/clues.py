@@ -129,6 +129,7 @@ def create_name_functions(db: engine.Connection) -> None:
     db.execute(r"""
         CREATE MACRO plain(name) AS regexp_replace(lower(name), '[^\pL\pN]', '', 'g');
         CREATE MACRO is_number(name) AS regexp_full_match(plain(name), '\d+');
+        CREATE MACRO words(name) AS regexp_extract_all(name, '[\pL\pN]+');
         CREATE MACRO base(path) AS split_part(path, '/', -1)
     """)
 
@@ -224,17 +225,32 @@ def _link_contents_within(db: engine.Connection, shards: Sequence[Shard]) -> Non
 
     The name is that of a clip with no source, of a clip whose content a pattern took from it, or
     of another corpus's content. Two that one corpus states, as `park` and `park_night`, stay apart.
+    A content is also known without its tags: later words that most of its corpus's contents have,
+    as `ref`, and numbers with a unit that several have, as `1080p`.
     """
     if not db.sql("FROM originals WHERE NOT is_number(base(path)) LIMIT 1").fetchall():
         return
     by_pattern = [at for at, shard in enumerate(shards) if shard.outcome.has_contents_by_pattern]
     db.execute(rf"""
         INSERT INTO links
-        WITH known AS (
+        WITH stated AS (
             SELECT DISTINCT corpus_source, clue, base(path) AS name, plain(base(path)) AS key
             FROM originals WHERE NOT is_number(base(path))),
+        parts AS (
+            SELECT *, count(DISTINCT key) OVER (PARTITION BY corpus_source) AS size,
+                   unnest(words(name)) AS word, generate_subscripts(words(name), 1) AS place
+            FROM stated),
+        untagged AS (
+            SELECT clue, key AS whole, string_agg(word, '' ORDER BY place) AS bare FROM (
+                FROM parts
+                QUALIFY place = 1 OR count(DISTINCT key) OVER (PARTITION BY corpus_source, word)
+                    <= if(regexp_matches(word, '^\d+\pL'), 1, greatest(2, size / 2)))
+            GROUP BY clue, key, name, corpus_source),
+        known AS (
+            SELECT corpus_source, clue, key FROM stated UNION ALL SELECT NULL, clue, bare
+            FROM untagged WHERE bare <> whole AND regexp_matches(bare, '\pL{{3}}')),
         named AS (
-            SELECT corpus_source, clue, name, key AS whole FROM known
+            SELECT corpus_source, clue, name, key AS whole FROM stated
             UNION ALL SELECT NULL, clue, base(path), NULL
             FROM paths JOIN clues USING (position, entry)
             WHERE (origin IS NULL AND corpus_source NOT IN {_BUILT_IN}) OR entry IN {by_pattern}),
@@ -242,12 +258,11 @@ def _link_contents_within(db: engine.Connection, shards: Sequence[Shard]) -> Non
             SELECT *, unnest(flatten([
                 [array_to_string(words[first:last], '') FOR last IN range(first, len(words) + 1)]
                 FOR first IN range(1, len(words) + 1)])) AS key
-            FROM (SELECT *, regexp_split_to_array(name, '[^\pL\pN]+')[:{_MOST_WORDS}] AS words
-                  FROM named)),
+            FROM (SELECT *, words(name)[:{_MOST_WORDS}] AS words FROM named)),
         found AS (
             SELECT runs.*, known.clue AS other, known.corpus_source AS its_corpus
             FROM runs JOIN known USING (key) WHERE runs.clue <> known.clue
-                AND key IS DISTINCT FROM whole),
+                AND (key IS DISTINCT FROM whole OR its_corpus IS NULL)),
         told_apart AS (SELECT whole, key FROM found WHERE corpus_source = its_corpus)
         SELECT DISTINCT {LinkKind.NAMED}, clue, max((len(key), other))[2]
         FROM found ANTI JOIN told_apart USING (whole, key) GROUP BY clue, name

@@ -291,6 +291,13 @@ def _describe(db: engine.Connection, shares: Splits | None) -> SplitsOutcome:
     outcome.tables["corpora"] = corpora
     for name in (*SPLITS, "official_test", "moved_to_test"):
         outcome.counters[f"rows_{name}"] = sum(corpus[name] for corpus in corpora)
+    if shares and not outcome.counters["rows_official_test"]:
+        train, *others = (outcome.counters[f"rows_{name}"] for name in SPLITS)
+        if 2 * train < (1 - shares.val - shares.test) * (train + sum(others)):
+            outcome.warnings.append(
+                f"Train has {train:,} of {train + sum(others):,} clips, far below its share, since "
+                "whole sources are drawn. Try another `seed` under `splits`."
+            )
     for corpus in corpora:
         if corpus.pop("is_blind") and shares:
             outcome.warnings.append(

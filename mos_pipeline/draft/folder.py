@@ -20,6 +20,7 @@ from mos_pipeline.catalog.names import (
     AMBIGUOUS,
     LOG_SUFFIX,
     NameIndex,
+    content_keys,
     find_references,
     is_clip_file,
 )
@@ -27,6 +28,7 @@ from mos_pipeline.catalog.scales import PERCENT_ACR, SCALE_CONVERSIONS
 from mos_pipeline.draft.proposal import Proposal
 from mos_pipeline.draft.tables import Layout, Preview
 from mos_pipeline.features.joining import find_logs
+from mos_pipeline.ingest.lists import splits_by_file
 from mos_pipeline.manifest import identifier
 from mos_pipeline.store.files import LocalFile, find_local
 from mos_pipeline.store.inputs import Inputs
@@ -66,7 +68,8 @@ class Survey:
             self.unused.pop(proposal.settings.get("content_in_table", ""), None)
             self._admit(proposal)
         for entry in self.entries:
-            self._add_tables(entry)
+            self._add_lists(entry)
+            self._add_features(entry)
             self._add_logs(entry)
             self._add_videos(entry)
             entry.keep_metrics()
@@ -182,23 +185,42 @@ class Survey:
             self.unused.pop(name, None)
             self._tables.pop(name, None)
 
-    def _add_tables(self, entry: Proposal) -> None:
-        """Lists, and tables or matrices of features. Features may serve several entries."""
-        index, size, unclear = entry.index(), len(entry.clips), []
+    def _add_lists(self, entry: Proposal) -> None:
+        """Files that name some of the clips or their sources, or that give their splits."""
+        index, sources = entry.index(), content_keys(entry.column("content")).drop_null()
+        of_splits, unclear = [], []
         for name, sample in self._tables.items():
-            table, named = sample.table, [*sample.headed("src"), *sample.text]
-            columns = {at: sample.cells[at].unique() for at in named}
-            columns[-1] = pa.array(table.columns[:1], pa.string())  # a list has no header
+            columns = sample.names()
+            clips = max((index.find(each) >= 0).sum() for each in columns.values())
+            known = (pc.is_in(content_keys(each), sources).true_count for each in columns.values())
+            if sample.metrics() or not (clips or (not sample.numbers and any(known))):
+                continue
+            keys = [key for key, (yes, _) in headers.LISTING.items() if _words(name) & yes]
+            is_part = clips <= _MOST * len(entry.clips)
+            if _words(name) & headers.SPLIT_NAMES.keys():
+                of_splits.append(name)
+            elif clips and is_part and not (keys or sample.numbers or sample.headed("split")):
+                unclear.append(name)
+            if keys and is_part:
+                _append(entry, keys[0], name, "by its name, and the clips in it")
+            elif sample.headed("split") and not sample.numbers:
+                _append(entry, "test_list", name, "it gives the clips' splits")
+        if "val" in (stated := splits_by_file(entry.name, of_splits)).values():
+            entry.guess("test_list", [*stated], "a list for each split")
+        self.unused = {name: why for name, why in self.unused.items() if name not in entry.lists}
+        if unclear and "exclude" not in entry.settings:
+            why = f"are the clips in {some(unclear)} to be dropped? Give its path, or delete this"
+            entry.guess("exclude", None, why, is_sure=False)
+
+    def _add_features(self, entry: Proposal) -> None:
+        """Tables or matrices of features, which may serve several entries."""
+        index, size = entry.index(), len(entry.clips)
+        for name, sample in self._tables.items():
+            table, columns = sample.table, sample.names()
             matches = {at: int((index.find(each) >= 0).sum()) for at, each in columns.items()}
             at = max(matches, key=matches.__getitem__)
-            lists = [key for key, (yes, _) in headers.LISTING.items() if _words(name) & yes]
-            is_covering = matches[at] > _MOST * min(len(columns[at]), size)
-            is_list = 0 < matches[at] <= _MOST * size and not sample.metrics()
-            if lists and is_list:
-                _append(entry, lists[0], name, "by its name, and the clips in it")
-            elif is_covering and sample.headed("split") and not sample.numbers:
-                _append(entry, "test_list", name, "it gives the clips' splits")
-            elif is_covering and at >= 0 and sample.numbers and name not in self._scored:
+            is_covering = at >= 0 and matches[at] > _MOST * min(len(columns[at]), size)
+            if is_covering and sample.numbers and name not in {*self._scored, *entry.lists}:
                 item: dict[str, object] = {"path": name}
                 if at not in sample.headed("src"):
                     item["columns"] = {"src": sample.binding.spelling(at)}
@@ -207,19 +229,14 @@ class Survey:
                     entry.metrics.add(Path(name).stem)
                 _append(entry, "features", item if len(item) > 1 else name, "numbers for its clips")
                 entry.metrics.update(sample.metrics())
-            elif not (table.is_grid or table.has_header) and _rows(sample) == size:
-                if [len(each.clips) for each in self.entries].count(size) > 1:
-                    self.unused[name] = "it has no names, and fits several entries"
-                    continue
-                _append(entry, "features", name, "a row for each label, taken to be in their order")
-            else:
-                is_split = _words(name) & headers.SPLIT_NAMES.keys()
-                unclear += [name] * (is_list and not (sample.numbers or is_split))
+            elif table.is_grid or table.has_header or _rows(sample) != size:
                 continue
+            elif [len(each.clips) for each in self.entries].count(size) > 1:
+                self.unused[name] = "it has no names, and fits several entries"
+                continue
+            else:
+                _append(entry, "features", name, "a row for each label, taken to be in their order")
             self.unused.pop(name, None)
-        if unclear and "exclude" not in entry.settings:
-            why = f"are the clips in {some(unclear)} to be dropped? Give its path, or delete this"
-            entry.guess("exclude", None, why, is_sure=False)
 
     def _add_logs(self, entry: Proposal) -> None:
         found = find_logs(entry.index(), [*self._logs], [None] * len(self._logs))

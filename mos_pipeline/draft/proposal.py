@@ -25,6 +25,7 @@ from mos_pipeline.ingest.entry import Entry
 from mos_pipeline.ingest.shard import ShardFiles, build_shard, read_entry
 from mos_pipeline.ingest.sources import PATTERNS, source_columns
 from mos_pipeline.manifest import Corpus
+from mos_pipeline.manifest.values import as_list
 from mos_pipeline.store.inputs import Inputs
 
 _MOST_DOUBTS = 8
@@ -77,6 +78,11 @@ class Proposal:
     def has_features(self) -> bool:
         """Whether it joins or measures any."""
         return bool(self.settings.keys() & {"features", "references"})
+
+    @property
+    def lists(self) -> list[object]:
+        """The files under `exclude` and `test_list`."""
+        return [name for key in LISTING for name in as_list(self.settings.get(key, []))]
 
     def column(self, name: str) -> pa.Array:
         """The clips' names, contents or references."""

@@ -83,6 +83,11 @@ class Preview:
         names = max(map(self.binding.distinct, self.headed("src")), default=0)
         return any(FEWEST_SOURCES <= self.binding.distinct(at) < names for at in headed)
 
+    def names(self) -> dict[int, pa.Array]:
+        """The distinct cells of each column that may name clips; under -1, a list's first line."""
+        columns = {at: self.cells[at].unique() for at in (*self.headed("src"), *self.text)}
+        return columns | {-1: pa.array(self.table.columns[:1], pa.string())}
+
     def metrics(self) -> list[str]:
         """The headers of the columns that hold a known metric, such as VMAF."""
         found = {*self.worded(headers.METRICS)} & self.numbers.keys() - {*self.whole}
@@ -124,7 +129,8 @@ class Preview:
         else:
             why = f"votes, if these are raters: {binding.listed(panel)}? {headers.RESHAPE}"
             return [self._votes(panel, why)._replace(is_evident=False, is_sure=False)]
-        return [votes, labels] if is_scored else [votes] * bool(free)
+        has_votes = any(not is_note(titles[at]) for at in free)
+        return [votes, labels] if is_scored else [votes] * has_votes
 
     def _votes(self, panel: list[int], why: str) -> Layout:
         given = [self.numbers[at] for at in panel if at in self.numbers]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mos_pipeline.base.errors import Refusal
@@ -22,6 +23,7 @@ from mos_pipeline.features.reading import WHOLE_CLIP, FeatureReader, FeatureTabl
 from mos_pipeline.ingest.binder import Binding
 from mos_pipeline.ingest.doubts import Doubt, Remedy
 from mos_pipeline.ingest.outcome import ShardOutcome
+from mos_pipeline.ingest.schema import DROPS
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import cells
 from mos_pipeline.store.files import InputFile
@@ -85,7 +87,9 @@ class Joiner:
         rows, drops = (pq.ParquetFile(work.published(file)) for file in shard_files(name))
         self.shard = rows.read(["src", "content", "input_row", "vmaf", "framerate", "duration_s"])
         # Dropped clips are known too, so that their features are not taken for another's.
-        known = pa.concat_tables([self.shard.select([0, 1]), drops.read(["src", "content"])])
+        lost = drops.read(["src", "content", "reason"]).filter(pc.field("reason").isin(DROPS))
+        lost = lost.filter(pc.invert(pc.is_in(lost["src"], self.shard["src"])))
+        known = pa.concat_tables([self.shard.select([0, 1]), lost.select([0, 1])])
         self.index = NameIndex(known[0].combine_chunks(), known[1].combine_chunks(), name)
         self._rows_in = work.outcome(step_name("shard", name), ShardOutcome).counters["rows_in"]
         self._name, self._inputs, self.merger = name, work.inputs, Merger(work.scratch)

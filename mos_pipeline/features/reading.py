@@ -59,7 +59,9 @@ class FeatureReader:
         self._name, self._entry, self._item, self._wanted = name, entry, item, wanted
         self.settings = entry.features[item]
         self._binder = Binder(name, entry, FEATURE_FIELDS, is_beside=True)
-        self._options = replace(self._binder.options(), judge=self._judge)
+        self._options = replace(
+            self._binder.options(), judge=self._judge, sheet=self.settings.sheet
+        )
         self._bound: dict[tuple[object, ...], tuple[Binding, Named]] = {}
 
     def remedy(self, when: str, **changes: Any) -> Remedy:

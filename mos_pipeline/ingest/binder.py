@@ -150,8 +150,13 @@ class Binding:
             self.settings, when, is_likely, columns=columns, ignore=self.spelled(ignore)
         )
 
-    def ranked(self, key: str, columns: Iterable[int]) -> tuple[list[int], bool]:
-        """The columns that could hold a field, the likeliest first, and whether it stands out."""
+    def ranked(
+        self, key: str, columns: Iterable[int], *, only_alike: bool = False
+    ) -> tuple[list[int], bool]:
+        """The columns that could hold a field, the likeliest first, and whether it stands out.
+
+        With `only_alike`, names that are no files, or scores headed like notes, go if others exist.
+        """
         ranks: dict[int, tuple[int, ...]] = {}
         for at in (at for at in self.sample(columns) if len(self.column(at))):
             words, numbers = self.words(at), cells.numbers(self.column(at))
@@ -163,6 +168,7 @@ class Binding:
                 is_free = not words & (headers.SETTINGS | headers.NOTES) and self.distinct(at) > 1
                 ranks[at] = is_free, bool(words & headers.SCORES), bool((numbers % 1 > 0).any())
         order = sorted(ranks, key=ranks.__getitem__, reverse=True)
+        order = [at for at in order if ranks[at][0] == ranks[order[0]][0] or not only_alike]
         is_clear = [*ranks.values()].count(max(ranks.values(), default=())) == 1
         return order, is_clear or key == "src"
 
@@ -174,7 +180,8 @@ class Binding:
         if not (table.columns and self.distinct(0)):
             raise self.doubt("there are no readable rows. Check that it is the right file.")
         meaning = _MEANINGS.get(key, key)
-        order, is_clear = self.ranked(key, [*self.unexplained, *self.fields.get("content", ())])
+        free = [*self.unexplained, *self.fields.get("content", ())]
+        order, is_clear = self.ranked(key, free, only_alike=True)
         names = self.spelled(order[: 1 if key in ("a", "b") else MOST_OFFERS])
         row = some(map(self.header, range(len(table.columns))), 30)
         finding = f"no column is headed like {meaning}. It has {row}."

@@ -1,9 +1,8 @@
 """What the three kinds of entry have in common: their files, read as rows, and their lists."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
-from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
@@ -14,17 +13,15 @@ from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.catalog.headers import (
     CONTENT_FIELDS,
     EXTREME_ROW,
-    SPLIT_NAMES,
     SUMMARY_ROW,
     Words,
-    words_of,
 )
 from mos_pipeline.catalog.names import NameIndex, qualified, shared_names
-from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, is_test_file, label_of
+from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
 from mos_pipeline.ingest import fields, schema, selection
 from mos_pipeline.ingest.binder import Binder, Binding, matching
 from mos_pipeline.ingest.doubts import Doubt, Remedy
-from mos_pipeline.ingest.lists import NameList
+from mos_pipeline.ingest.lists import NameList, splits_by_file
 from mos_pipeline.ingest.outcome import ShardOutcome
 from mos_pipeline.ingest.rows import Rows
 from mos_pipeline.ingest.schema import EXCLUDED, MALFORMED, NOT_SELECTED, ON_EXCLUDE_LIST
@@ -65,7 +62,7 @@ class Entry:
         self.other_bindings = [each for listed in self.lists.values() for each in listed.bindings]
         has_videos = self.files and settings.clips and not self.is_trial
         self.videos = Videos(name, settings, inputs) if has_videos else None
-        self._splits = _splits_by_file(name, [file.name for file in self.files])
+        self._splits = splits_by_file(name, [file.name for file in self.files])
 
     def bind(self, binder: Binder, table: Table, late: Collection[int] = ()) -> Binding:
         """Bind a label file, raise the doubts that any kind may have, and record the binding."""
@@ -151,20 +148,25 @@ class Entry:
         """Whether the contents are only the clips' names, without a condition such as a screen."""
         return any(binding.content_is_name for binding in self.bindings.values())
 
-    def find_contents(self, rows: Rows) -> None:
-        """Give the rows that have no content the one in their name, or in the second table."""
-        own = self.settings
-        if not (len(rows) and (own.content_in_name or own.content_in_table)):
-            return
-        names = rows["content" if self.content_is_name else "src"]
-        if pattern := own.content_in_name:
-            key, found = "content_in_name", (re.search(pattern, n or "") for n in names.to_pylist())
+    def contents_of(self, clips: pa.Array, stated: pa.Array) -> pa.Array:
+        """The clips' stated contents, and else those in their names or in the second table."""
+        names = stated if self.content_is_name else clips
+        if pattern := self.settings.content_in_name:
+            found = (re.search(pattern, name or "") for name in names.to_pylist())
             named = pa.array([match[1] or None if match else None for match in found], pa.string())
-        else:
-            key, (index, contents) = "content_in_table", self._content_table
+        elif self.settings.content_in_table:
+            index, contents = self._content_table
             named = contents.take(pa.array(at := index.find(names), mask=at < 0))
-        order = (named, names) if self.content_is_name else (rows["content"], named)
-        rows.fields["content"] = pc.coalesce(*order)
+        else:
+            return stated
+        return pc.coalesce(named, stated) if self.content_is_name else pc.coalesce(stated, named)
+
+    def find_contents(self, rows: Rows) -> None:
+        """Give the rows their `contents_of`, and refuse a setting that finds few."""
+        keys = [k for k in ("content_in_name", "content_in_table") if getattr(self.settings, k)]
+        if not (keys and len(rows)):
+            return
+        key, rows.fields["content"] = keys[0], self.contents_of(rows["src"], rows["content"])
         unmatched = rows.alive & ~cells.present(rows["content"])
         if 2 * unmatched.sum() > rows.alive.sum():
             raise Refusal(
@@ -248,12 +250,3 @@ def apply_lists(rows: Rows, found: dict[str, pa.Array]) -> None:
 def drop_left_out(rows: Rows, prefix: str = "") -> None:
     """Drop the rows that the entry's `only` leaves out, as excluded under this prefix."""
     rows.drop(cells.present(rows["left_out"]), prefix + EXCLUDED, NOT_SELECTED, rows["left_out"])
-
-
-def _splits_by_file(name: str, files: Sequence[str]) -> dict[str, str]:
-    """The split of files that hold just one: LSVQ's test files, or `test.csv` by `train.csv`."""
-    words = {file: words_of(PurePosixPath(file).name) & SPLIT_NAMES.keys() for file in files}
-    said = {file: {*map(SPLIT_NAMES.__getitem__, each)} for file, each in words.items()}
-    splits = {file: min(each) for file, each in said.items() if len(each) == 1}
-    splits = splits if {"train", "test"} <= set(splits.values()) else {}
-    return splits | {file: "test" for file in files if is_test_file(name, file)}

@@ -99,7 +99,8 @@ class Labels:
         named = pa.concat_tables([_NAMED.empty_table(), *parts])
         names, contents = (column.combine_chunks() for column in named.columns)
         self._shared = shared_names(names, contents)
-        self._found = self.entry.look_up(qualified(names, contents, self._shared), contents)
+        names = qualified(names, contents, self._shared)
+        self._found = self.entry.look_up(names, self.entry.contents_of(names, contents))
 
     def _read(self, *, names_only: bool = False) -> Iterator[tuple[Rows, Binding]]:
         entry, rows_in = self.entry, 0

@@ -1,6 +1,8 @@
 """Lists of clip names: `exclude` and `test_list`."""
 
 import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +11,14 @@ import pyarrow.compute as pc
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.catalog import headers
 from mos_pipeline.catalog.headers import SPLIT_FIELDS
-from mos_pipeline.catalog.names import AMBIGUOUS, NO_MATCH, NameIndex, is_clip_file, might_match
+from mos_pipeline.catalog.names import (
+    AMBIGUOUS,
+    NO_MATCH,
+    NameIndex,
+    content_keys,
+    is_clip_file,
+    might_match,
+)
 from mos_pipeline.catalog.scales import is_test_file
 from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.binder import Binder, Binding
@@ -34,6 +43,7 @@ class NameList:
         self.bindings: list[Binding] = []
         labels = {file.address for path in settings.path for file in inputs.find(path)}
         files = inputs.require(getattr(settings, key), f"Correct {name}'s {key}.")
+        self._splits = splits_by_file(name, [file.name for file in files if key == "test_list"])
         self._parts = [self._read(file, is_labels=file.address in labels) for file in files]
         self.rows = Rows.joined(self._parts)
         if key == "test_list" and not pc.any(pc.equal(self.rows["split"], "test")).as_py():
@@ -41,7 +51,7 @@ class NameList:
             raise Refusal(f"{name}: no row of {listed} is marked test. Correct the test_list.")
 
     def look_up(self, names: pa.Array, contents: pa.Array) -> pa.Array:
-        """The split that the list gives each of an entry's clips; null for those not on it."""
+        """The split that the list gives each of an entry's clips, or its source; else null."""
         parts = [self._name_by_name(part, names, contents) for part in self._parts]
         self.rows = rows = Rows.joined(parts)
         near = might_match(names, rows["src"], self._name)
@@ -53,13 +63,18 @@ class NameList:
                 "means. Spell it as the labels do, with its folder and extension, or as "
                 "<content>/<name>."
             )
-        rows.drop(found == NO_MATCH, f"{self.key}_{UNMATCHED}", "it matches no clip", rows["src"])
+        keys, sources = content_keys(contents), content_keys(rows["src"])
+        sources = cells.only(sources, (found == NO_MATCH) & cells.mask(pc.is_in(sources, keys)))
+        is_lost = (found == NO_MATCH) & ~cells.present(sources)
+        rows.drop(is_lost, f"{self.key}_{UNMATCHED}", "it matches no clip", rows["src"])
         if self.key == "test_list" and not rows.alive.any():
             raise Refusal(f"{self._name}: {self.warnings()[0]} Spell them as the labels do.")
         said = pa.nulls(len(names), pa.string())
         for split in ("train", "val", "test"):
-            listed = found[rows.alive & cells.mask(pc.equal(rows["split"], split))]
-            said = pc.if_else(pc.is_in(names, names.filter(near).take(listed)), split, said)
+            is_said = cells.mask(pc.equal(rows["split"], split))
+            by_name = pc.is_in(names, names.filter(near).take(found[is_said & (found >= 0)]))
+            by_source = pc.is_in(keys, sources.filter(is_said).drop_null())
+            said = pc.if_else(pc.or_(by_name, by_source), split, said)
         return said
 
     def warnings(self) -> list[str]:
@@ -68,7 +83,7 @@ class NameList:
         return [f"These names in {self.key} match no clip: {some(unused)}."] if unused else []
 
     def _read(self, file: InputFile, *, is_labels: bool) -> Rows:
-        """A table's names, else its lines. With no split of its own, a row says test."""
+        """A table's names, else its lines. A row has its own split, its file's, or test."""
         head = streams.head(file)
         # A list is in the entry's encoding, unless it is plainly in Unicode.
         is_unicode = b"\0" in head or "\ufffd" not in head.decode(errors="replace")[:-1]
@@ -79,7 +94,7 @@ class NameList:
         rows = self._lines(file, encoding) if rows is None else rows
         splits = fields.stated_splits(rows)
         if self.key == "exclude" or not rows.fields.keys() & SPLIT_FIELDS:
-            splits = pa.repeat("test", len(rows))
+            splits = pa.repeat(self._splits.get(file.name, "test"), len(rows))
         rows.alive &= cells.matches(rows["src"], "^[^#]") & cells.present(splits)
         rows.fields = {name: rows[name] for name in ("src", "content", "line")} | {"split": splits}
         if not rows.alive.any():
@@ -189,6 +204,15 @@ class NameList:
         origins, spelled = map(list, zip(*listed, strict=True))
         named = {"src": pa.array(spelled), "split": rows["split"].take(origins)}
         return rows.pick(np.array(origins), named)
+
+
+def splits_by_file(name: str, files: Sequence[str]) -> dict[str, str]:
+    """The split of files that hold just one: LSVQ's test files, or `test.csv` by `train.csv`."""
+    known, words = headers.SPLIT_NAMES, (headers.words_of(PurePosixPath(f).name) for f in files)
+    said = {f: {known[w] for w in own & known.keys()} for f, own in zip(files, words, strict=True)}
+    splits = {file: min(each) for file, each in said.items() if len(each) == 1}
+    splits = splits if {"train", "test"} <= set(splits.values()) else {}
+    return splits | {file: "test" for file in files if is_test_file(name, file)}
 
 
 def _say_both(text: pa.Array) -> bool:

@@ -1,7 +1,9 @@
 """Signs that an entry's clips share sources which no setting gives, in a column or their names."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +32,7 @@ PATTERNS = (
     r"^([^_ -]+[_ -][^_ -]+)[_ -]",  # clip_01_low_h264.mp4
     r"^([A-Za-z]+\d+)[A-Za-z]",  # src01hrc02.avi
     r"^([A-Za-z]+)\d",  # pa2_25fps.yuv
-    r"^[^_]+_([^_]+)_",  # h264_park_500k.mp4
+    *(f"^{'[^_]+_' * n}([^_]+)_" for n in (1, 2, 3, 4)),  # h264_park_500k.mp4
     r"[_ -]([^_ .-]+)(?:\.\w+)?$",  # 720_park.mkv
     r"[/\\]([^/\\]+)$",  # low/park.mp4
 )
@@ -79,7 +81,8 @@ def source_columns(binding: Binding, columns: Iterable[int]) -> Iterator[int]:
         leads = all(str(a).startswith(str(b)) for a, b in zip(names, values, strict=True))
         is_headed = words & headers.SOURCES and words <= headers.SOURCE_HEADER
         is_website = words == {"source"} and groups < FEWEST_SOURCES and not binding.of_files([at])
-        if (leads and not words & headers.CONDITIONS) or (is_headed and not is_website):
+        is_genre = groups < FEWEST_SOURCES or words & headers.CONDITIONS
+        if (leads and (is_headed or not is_genre)) or (is_headed and not is_website):
             yield at
 
 
@@ -90,14 +93,18 @@ def _patterns(names: pa.Array, scores: Floats) -> Iterator[tuple[str, list[str],
     likelier to be bitrates. Parts of another pattern's groups, as `park_h264` is, would leak.
     """
     found: dict[bytes, tuple[str, Codes, list[str], bool]] = {}
+    unnumbered = _without_ids(names)
     for pattern in PATTERNS:
         if 2 * (fits := cells.matches(names, pattern)).sum() <= len(names):
             continue
         before, group, after = re.split(r"(\((?!\?).*?\))", pattern)
         parts = pc.extract_regex(names, pattern.replace("(", "(?P<source>", 1)).flatten()[0]
         source, sources = cells.codes(pc.coalesce(parts, names))
-        rest = pc.replace_substring_regex(names, f"({before}){group}({after})", r"\1\3")
-        recurs = [np.bincount(each)[each] > 1 for each in (source, cells.codes(rest)[0])]
+        rests = (
+            pc.replace_substring_regex(each, f"({before}){group}({after})", r"\1\3")
+            for each in (names, unnumbered)
+        )
+        recurs = _recurs(source), np.logical_or(*(_recurs(cells.codes(each)[0]) for each in rests))
         if 2 * min((each & fits).sum() for each in recurs) > len(names):
             means = np.bincount(source, scores) / np.bincount(source)
             are_levels = bool(2 * means[source].var() > scores.var())
@@ -117,6 +124,18 @@ def _patterns(names: pa.Array, scores: Floats) -> Iterator[tuple[str, list[str],
     for each in sorted(found.values(), key=faults):
         are_levels, _, is_part = faults(each)
         yield each[0], each[2], len(each[2]) >= FEWEST_SOURCES and not (are_levels or is_part)
+
+
+def _recurs(codes: Codes) -> cells.Mask:
+    return np.bincount(codes)[codes] > 1
+
+
+def _without_ids(names: pa.Array) -> pa.Array:
+    """The names with 0 for each word that only one has, if they still differ, as a ladder's do."""
+    parts = [re.split(r"([^\W_]+)", name) for name in names.to_pylist()]
+    uses = Counter(chain.from_iterable(parts))
+    masked = ["".join(part if uses[part] > 1 else "0" for part in each) for each in parts]
+    return pa.array(masked) if len({*masked}) == len(masked) else names
 
 
 def _lack_one_ending(shorter: list[str], longer: list[str]) -> bool:

@@ -231,7 +231,7 @@ class _VoteTable:
         if not size or 2 * rows(*name) > size:
             return []
         people = [at for at in free if binding.words(at) & headers.RATERS and rows(at) < size]
-        once = [at for at in free if not self._is_other(at) and rows(*name, at) == size]
+        once = [at for at in free if not self._is_other(at) and rows(*name, at) >= size]
         raters = sorted(people or once, key=rows)[:2]
         is_likely = not raters[1:] and bool(people or ("mos" not in fields and not unknown[2:]))
         when = "each row is one vote, by the rater in {}"

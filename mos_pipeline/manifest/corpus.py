@@ -18,6 +18,8 @@ from mos_pipeline.manifest.values import (
 Position = Annotated[int, Field(ge=0)]
 Column = str | Position | None
 ColumnList = Annotated[list[str | Position], Field(min_length=1)]
+Sheets = Annotated[list[Annotated[str, BeforeValidator(str)]], BeforeValidator(as_list)]
+Ignored = Annotated[list[str | Position], BeforeValidator(as_list)]
 Cells = Annotated[
     list[Annotated[str, BeforeValidator(lambda cell: "" if cell is None else str(cell).strip())]],
     BeforeValidator(as_list),
@@ -124,10 +126,11 @@ class FeatureFiles(Section):
     """One item under `features`: a path or glob, and what its files do not say for themselves."""
 
     path: Text
+    sheet: Sheets | None = None
     columns: dict[
         Literal["src", "content", "frame"], Annotated[ColumnList, BeforeValidator(as_list)]
     ] = {}
-    ignore: Annotated[list[str | Position], BeforeValidator(as_list)] = []
+    ignore: Ignored = []
     rename: dict[str, Text] = {}  # by header, the feature's name in the outputs
     units: Names = []  # that some cells state, and the others share
     frames: Literal["from_0", "from_1", "in_order"] | None = None
@@ -146,13 +149,11 @@ class Corpus(Section):
     kind: Annotated[Literal["mos", "votes", "pairs"], Keyword] = "mos"
     scale: StatedScale | None = None
     columns: Columns = Columns()
-    sheet: (
-        Annotated[list[Annotated[str, BeforeValidator(str)]], BeforeValidator(as_list)] | None
-    ) = None
+    sheet: Sheets | None = None
     encoding: Encoding | None = None
     delimiter: Literal[",", ";", "\t", "|", " "] | None = None
     keep: Names = []
-    ignore: Annotated[list[str | Position], BeforeValidator(as_list)] = []
+    ignore: Ignored = []
     only: dict[str | Position, Cells] = {}  # by column, the values of the rows to use
     content_in_name: Annotated[str | Literal[False], AfterValidator(_has_a_group)] | None = None
     content_in_table: Paths | None = None

@@ -36,6 +36,9 @@ def open_delimited(name: str, text: str, options: Options) -> Table:
         occurs = pc.match_substring(sample, mark).true_count
         tops[mark] = _split(1, sample if occurs else sample[:_ONE_COLUMN_SAMPLE], mark)
     layouts = {mark: find_layout(top, options) for mark, top in tops.items()}
+    is_cut = any(len(layouts[m].columns) > 1 and layouts[m].is_regular for m in layouts if m != " ")
+    if is_cut and " " in layouts and not layouts[" "].is_regular:
+        del layouts[" "]  # `video` is then only a word of a long header
     delimiter = max(layouts, key=lambda mark: layouts[mark].merit)
     if delimiter == "," and not (options.delimiter or layouts[","].has_header):
         _refuse_decimal_commas(name, sample)

@@ -154,3 +154,32 @@ def test_another_corpuss_content_is_found_anywhere_in_a_name_or_content(project)
     entries = {"b": {"src": ["h264_park_low"]}, "c": {"src": ["v"], "content": ["4k OldTown"]}}
     sources = list(sourced(project, a=known, **entries))
     assert sources[4:] == sources[:2] and len(set(sources)) == 4
+
+
+@pytest.mark.parametrize(
+    "endings",
+    [
+        {"a": ["{}_1920x1080_25fps.yuv"], "b": ["{}_1080p.y4m"]},
+        {"a": ["{}_1920x1080_50.yuv"], "b": ["ref_{}_uhd.mov"]},
+        {"a": ["{}_1080p.y4m", "{}_720p.y4m", "{}_4k_10bit.y4m"]},
+    ],
+)
+def test_words_that_many_originals_share_do_not_tell_them_apart(project, endings):
+    entries = {
+        name: [
+            {"src": f"{name}{at}{n}", "reference": ending.format(scene)}
+            for at, scene in enumerate(SCENES)
+            for n, ending in enumerate(own)
+        ]
+        for name, own in endings.items()
+    }
+    sources = sourced(project, **entries)
+    assert sources.nunique() == len(SCENES)
+    assert set(sources.groupby(lambda key: key[1][1]).nunique()) == {1}
+
+
+def test_numbers_and_ids_do_tell_originals_apart(project):
+    kinds = ["news", "sport", "game", "music", "vlog", "film"]
+    contents = [f"{kind}_{n}" for kind in kinds for n in (1, 2)]
+    contents += [f"{kind}s_720P-{at}{n}c" for at, kind in enumerate(kinds) for n in (1, 2)]
+    assert sourced(project, a={"src": range(24), "content": contents}).nunique() == 24

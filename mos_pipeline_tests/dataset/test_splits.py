@@ -158,3 +158,14 @@ def test_the_check_finds_a_leak(project):
     project.write("t.parquet", pd.DataFrame({"source_id": ["s", "s"], "split": ["train", "test"]}))
     with pytest.raises(Refusal, match="more than one split: s"):
         refuse_leaks(project.data / "t.parquet", project.root)
+
+
+def test_a_draw_that_leaves_train_far_below_its_share_is_told(project):
+    rows = [{"src": f"c{n}", "mos": 3, "content": f"scene{n}"} for n in range(6)]
+    told = set()
+    for seed in range(12):
+        splits = {"val": 0.2, "test": 0.1, "seed": seed}
+        project.shards({"konvid-1k": rows}, splits=splits).build("source_splits")
+        is_short = project.outcome("source_splits").counters["rows_train"] <= 2
+        told.add((is_short, "far below its share" in project.warnings))
+    assert told == {(True, True), (False, False)}

@@ -18,7 +18,7 @@ from mos_pipeline_tests.draft.folders import (
     drafted,
     only_entry,
 )
-from mos_pipeline_tests.ingest.conftest import Lab
+from mos_pipeline_tests.ingest.conftest import Lab, offers
 
 WORDS = ["", "1 - Bad", "2 - Poor", "3 - Fair", "4 - Good", "5 - Excellent"]
 SIDEWAYS = pd.DataFrame(VOTES.T, columns=CLIPS["clip"]).rename_axis("subject").reset_index()
@@ -250,3 +250,51 @@ def test_a_closing_row_of_means_is_found_below_many_blocks(project, monkeypatch)
     monkeypatch.setattr("mos_pipeline.readers.delimited.BLOCK_BYTES", 500)
     project.corpus("a.csv", WITH_SUMMARIES["labels"], "lab", scale={"min": 1, "max": 5}).unify()
     assert list(project.scores) == list(CLIPS["clip"])
+
+
+@pytest.mark.parametrize(
+    "name", ["{0:03}_h264_{2}_{1}.mp4", "{0:03}_{1}_{2}.mp4", "lab_{2}k_x264_{1}_q{2}.mp4"]
+)
+def test_a_source_is_found_at_any_place_and_beside_a_running_number(project, name):
+    names = [name.format(at, content, crf) for at, _, content, crf in CLIPS.itertuples()]
+    drafted(project, {"mos.csv": LABELS[["mos"]].assign(file=names)})
+    assert_is_the_test(project)
+
+
+def test_a_word_of_a_question_does_not_make_spaces_the_delimiter(project):
+    form = FORM.rename(columns={"Age": "How often do you watch video? (1-5)"})
+    entry = only_entry(project, {"form.csv": form.drop(columns="Name")})
+    assert entry["kind"] == "votes" and "delimiter" not in entry
+
+
+def test_a_table_about_the_raters_is_no_corpus(project):
+    people = pd.DataFrame({"rater": RATERS, "age": [23, 31, 45, 28, 39, 52]})
+    assert only_entry(project, {"votes.csv": LONG, "users.csv": people})["path"] == "votes.csv"
+
+
+def test_a_few_genres_that_begin_the_names_are_not_the_sources(project):
+    genres = pd.Series(["Gaming", "Sports", "Vlog"]).repeat(16).reset_index(drop=True)
+    rows = pd.DataFrame({"vid": genres + "_" + CLIPS["clip"], "category": genres, "mos": MOS})
+    assert "columns" not in only_entry(project, {"mos.csv": rows})
+
+
+def test_the_rater_is_offered_though_some_rows_name_no_clip(project):
+    rows = LONG[["rater", "clip", "vote"]].set_axis(["PID", "stimulus", "response"], axis=1)
+    rows = pd.concat([pd.DataFrame({"PID": RATERS}), rows])
+    message = Lab(project).entry(rows, kind="votes").refusal()
+    assert offers(message)[0]["columns"] == {"rater": "PID", "mos": "response"}
+
+
+def test_only_the_likeliest_kind_of_column_is_offered(project):
+    lab = Lab(project).entry(CROWD.assign(Title="Rate it"), kind="votes")
+    found = [lines["columns"] for lines in offers(lab.refusal())]
+    assert found == [{"src": "Input.video_url", "mos": "Answer.quality"}]
+
+
+@pytest.mark.parametrize("by_source", [False, True])
+def test_lists_for_each_split_may_name_clips_or_sources(project, by_source):
+    said = pd.Series(["train"] * 32 + ["val"] * 8 + ["test"] * 8)
+    names = CLIPS["content" if by_source else "clip"].groupby(said).unique()
+    lists = {f"splits/{split}.txt": "\n".join(own) for split, own in names.items()}
+    drafted(project, {"mos.csv": LABELS.drop(columns="content"), **lists})
+    assert list(assert_is_the_test(project)["split"]) == list(said)

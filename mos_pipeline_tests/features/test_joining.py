@@ -7,6 +7,7 @@ import pytest
 
 from mos_pipeline.features import merging
 from mos_pipeline.store.names import feature_files
+from mos_pipeline_tests.draft.folders import workbook
 from mos_pipeline_tests.project import ONE_TO_FIVE
 
 LABELS = "clip,mos\npark.mp4,4\nbad.mp4,9\nsea.mp4,2\n"
@@ -207,3 +208,19 @@ def test_the_header_of_the_labels_score_is_no_feature(project):
 def test_the_video_that_a_log_names_comes_before_the_logs_own_name(project):
     files = {"logs/park.json": log(60, input_file_dist="/tmp/sea.mp4")}
     assert means(joined(project, files, features="logs/*"))["row"].tolist() == [1]
+
+
+def test_a_dropped_vote_does_not_cost_its_clip_the_features(project):
+    votes = "clip,content,rater,vote\na,park,x,3\na,park,y,9\nb,sea,x,2\nb,sea,y,4\n"
+    table = project.write("f.csv", "clip,sharp\na,1.5\nb,2.5\n")
+    project.corpus("v.csv", votes, "lab", kind="votes", scale={"min": 1, "max": 5}, features=table)
+    assert [row["sharp"] for row in project.run().table("features/lab")] == [1.5, 2.5]
+
+
+def test_features_may_be_on_one_sheet_of_several(project):
+    book = workbook(MOS=[["clip", "mos"], ["a", 3]], Objective=[["clip", "sharp"], ["a", 1.5]])
+    entry = {"scale": {"min": 1, "max": 5}, "sheet": "MOS"}
+    project.corpus(
+        "r.xlsx", book, "lab", features={"path": "r.xlsx", "sheet": "Objective"}, **entry
+    )
+    assert [row["sharp"] for row in project.run().table("features/lab")] == [1.5]

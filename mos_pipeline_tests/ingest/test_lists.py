@@ -147,3 +147,10 @@ def test_a_lists_yes_or_no_that_is_not_understood_is_refused(lab):
     assert "line 3" in lab.refusal()
     lab.write("x.csv", "a,yes\nc,no")
     assert "name,exclude" in lab.refusal()
+
+
+def test_a_name_that_is_no_clips_lists_all_clips_of_that_source(lab):
+    lab.write("out.txt", "Park.yuv\nsea\nnowhere")
+    lab.entry("clip,content,mos\na,park,1\nb,park,2\nsea,sea,3\nc,sea,4", exclude="out.txt").read()
+    assert list(lab.by_name("mos")) == ["c"]
+    assert "match no clip: nowhere." in lab.warnings

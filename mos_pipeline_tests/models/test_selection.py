@@ -59,7 +59,8 @@ def test_the_labels_own_noise_tells_a_coarse_copy_from_a_good_feature(project):
     rng = np.random.default_rng(0)
     columns = {"coarse": (table["mos"] / 5).round(), "good": table["mos"] + rng.normal(0, 5, 48)}
     table[FEATURES] += rng.normal(0, 0.3, (48, 2))
-    assert selected(project, table, columns)[0] == [*FEATURES, "good"]
+    assert selected(project, table, {"coarse": columns["coarse"]})[0] == FEATURES
+    assert selected(project, table, {"good": columns["good"]})[0] == [*FEATURES, "good"]
 
 
 def test_a_copy_is_found_through_a_curve_with_gaps_or_in_parts(project):
@@ -155,3 +156,28 @@ def test_a_model_that_beats_its_labels_standard_error_gets_a_warning(project):
         models={"m": {"features": FEATURES}},
     )
     assert "below the scores' own standard error, 4." in project.build("model_m").warnings
+
+
+@pytest.mark.parametrize(("raters", "digits", "whole"), [(18, 6, 1), (24, 2, 1), (29, 1, 100)])
+def test_shares_of_the_votes_are_left_out(project, raters, digits, whole):
+    table, votes = panel(raters)
+    shares = {"GoB": (votes >= 60).mean(axis=1), "PoW": (votes < 40).mean(axis=1)}
+    honest = (table["mos"] + np.random.default_rng(1).normal(0, 12, 240)).clip(0, 100) / 100
+    columns = (pd.DataFrame(shares).assign(honest=honest) * whole).round(digits)
+    assert selected(project, table, columns)[0] == [*FEATURES, "honest"]
+
+
+def test_beside_a_copy_of_the_scores_what_nearly_gives_them_is_left_out_too(project):
+    table, votes = panel(18)
+    columns = {"zscore": stats.zscore(table["mos"]), "middle": votes.median(axis=1)}
+    columns["lower"] = table["mos"] - 2 * votes.sem(axis=1) + votes["x0"] / 20
+    columns["fair"] = table["mos"] + np.random.default_rng(1).normal(0, 15, 240)
+    assert selected(project, table, columns)[0] == [*FEATURES, "fair"]
+
+
+def test_settings_and_small_numbers_are_no_shares_of_votes(project):
+    table = lab(sources=30)
+    rough = table["mos"] + np.random.default_rng(0).normal(0, 10, len(table))
+    columns = {"jpeg": (rough / 5).round().clip(0, 20) * 5, "qp": (50 - rough / 4).round()}
+    columns["tiny"] = (rough / 3).round().clip(0) / 5000
+    assert selected(project, table, columns)[0] == [*FEATURES, *columns]

@@ -29,6 +29,8 @@ _BOUNDARY = 4  # times the noise: no honest feature sorts all scores that lie th
 _GAPS = 0.2  # the share of a corpus that may lack a feature without a warning
 _CHECKED_ROWS = 2000  # of each corpus
 _ALIKE_PLCC = 0.5  # a copy through any likely curve has more than this
+_RARE_PLCC = 0.95  # which few metrics reach, but the votes' median or a bound of their mean does
+_PANELS, _OFF_WHOLE = np.arange(10, 61), 0.13  # numbers of raters; how far rounding moves a count
 _PATIENCE = 16  # features tried without a better fit
 _ROUNDING = 1e-9  # a share of the variance that float32 cannot tell from none
 _GRADES = range(2, 12)  # how many a rating scale may have
@@ -157,6 +159,11 @@ def _flaws(
             if not (guilty := [part for part in parts if not direction(features[part])]):
                 break
             flaws[guilty] = f"one of several that add up to {target}"
+        others = [at for at in np.flatnonzero(flaws == "") if not direction(features[at])]
+        flaws[[at for at in others if _is_share(rows[:, at], scores)]] = "a share of the votes"
+        if {*flaws} - {"", "empty", "constant"}:  # viewers' results are among the features
+            for column in (at for at in others if _strength(rows[:, at], scores) > _RARE_PLCC):
+                flaws[column] = flaws[column] or f"close to {target}, beside others made from it"
     return {name: flaw for name, flaw in zip(features, flaws, strict=True) if flaw}
 
 
@@ -186,6 +193,25 @@ def _is_copy(values: Floats, target: Floats, noise: float) -> bool:
         if _follows(values[others], target[others], noise):
             return True
     return _follows(values[known], target[known], noise)
+
+
+def _strength(values: Floats, target: Floats) -> float:
+    """The size of the PLCC where a feature has values; 0 if it has few."""
+    known = np.isfinite(values)
+    return abs(correlation(values[known], target[known])) if known.sum() >= MIN_ROWS else 0
+
+
+def _is_share(values: Floats, target: Floats) -> bool:
+    """Whether a feature follows the target, and is so many of a panel's votes, as 7 of 18."""
+    distinct = np.unique(values[np.isfinite(values)])
+    if not (MIN_ROWS <= len(distinct) <= _PANELS[-1] and 0 <= distinct[0] <= distinct[-1] <= 100):
+        return False
+    if distinct[-1] > 1 and not (distinct % 1).any() and np.gcd.reduce(distinct.astype(int)) > 1:
+        return False  # a setting, such as a quality of 10, 20, 30
+    counts = np.outer(_PANELS, distinct / (100 if distinct[-1] > 1 else 1))
+    is_whole = np.abs(counts - counts.round()).max(axis=1) < _OFF_WHOLE
+    is_whole &= np.diff(counts.round()).all(axis=1)
+    return is_whole.any() and _strength(values, target) >= _ALIKE_PLCC
 
 
 def _follows(values: Floats, target: Floats, noise: float) -> bool:
