@@ -262,7 +262,9 @@ def _link_contents_within(db: engine.Connection, shards: Sequence[Shard]) -> Non
         found AS (
             SELECT runs.*, known.clue AS other, known.corpus_source AS its_corpus
             FROM runs JOIN known USING (key) WHERE runs.clue <> known.clue
-                AND (key IS DISTINCT FROM whole OR its_corpus IS NULL)),
+                AND (key IS DISTINCT FROM whole OR its_corpus IS NULL)
+                -- Labs count alike, so `ours_scene1` is not another's `scene1`.
+                AND (whole IS NULL OR starts_with(whole, key) OR regexp_matches(key, '\D$'))),
         told_apart AS (SELECT whole, key FROM found WHERE corpus_source = its_corpus)
         SELECT DISTINCT {LinkKind.NAMED}, clue, max((len(key), other))[2]
         FROM found ANTI JOIN told_apart USING (whole, key) GROUP BY clue, name
