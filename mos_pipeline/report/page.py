@@ -68,6 +68,7 @@ def compute(work: Work, manifest: Manifest, entries: dict[str, str]) -> Outcome:
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        bytecode_cache=jinja2.FileSystemBytecodeCache(),  # compiling takes most of this step
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
