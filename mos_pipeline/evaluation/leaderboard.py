@@ -68,11 +68,9 @@ def evaluate(
             "judged. Remove it from `predictors`."
         )
     corpora = by_corpus(rated.corpora)
+    ranked = [(at, ranks(rated.scores[at])) for at in corpora.values()]
     trends = {  # within corpora, where offsets between corpora cannot reverse them
-        name: sum(
-            len(at) * correlation(ranks(values[at]), ranks(rated.scores[at]))
-            for at in corpora.values()
-        )
+        name: sum(len(at) * correlation(ranks(values[at]), scores) for at, scores in ranked)
         for name, values in predictors.items()
     }
     corpora[POOLED] = np.arange(len(rated.scores))

@@ -5,8 +5,9 @@ unless it is ignored or has the known header of a label or a row number.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -76,10 +77,10 @@ class FeatureReader:
 
     def read(self, file: InputFile) -> FeatureTable:
         """Read a file whole."""
-        return next(self.read_parts(file, None))
+        return next(self.parts(file, None))()
 
-    def read_parts(self, file: InputFile, size: int | None) -> Iterator[FeatureTable]:
-        """A table for each run of so many blocks, and at least one."""
+    def parts(self, file: InputFile, size: int | None) -> Iterator[Callable[[], FeatureTable]]:
+        """For each run of so many blocks, and at least one, a function that gives its table."""
         table = open_table(file, self._options)
         table.find_late_columns()
         if not table.columns:
@@ -92,8 +93,8 @@ class FeatureReader:
         blocks = table.blocks(places)
         later = iter(lambda: list(islice(blocks, size)), [])
         for part in chain([next(later, [])], later):
-            read = {at: _whole([block.cells.pop(at) for block in part]) for at in places}
-            yield self._features(table, binding, candidates, part, read, others)
+            read = {at: cells.concatenated([each.cells.pop(at) for each in part]) for at in places}
+            yield partial(self._features, table, binding, candidates, part, read, others)
 
     def _features(
         self,
@@ -107,10 +108,7 @@ class FeatureReader:
         """The features in some blocks, whose cells have been `read`."""
 
         def text(field: str) -> pa.Array | None:
-            parts = [cells.text(read[at]) for at in binding.fields.get(field, ())]
-            return (
-                pc.binary_join_element_wise(*parts, "_") if parts[1:] else next(iter(parts), None)
-            )
+            return binding.cells_of(field, read) if binding.fields.get(field) else None
 
         frames = [self._frames(table, read[at]) for at in binding.fields.get("frame", ())]
         kind = np.float32 if all(read[at].type == _SINGLE for _, at in candidates) else np.float64
@@ -239,11 +237,3 @@ class FeatureReader:
             )
         is_from_one = self.settings.frames == "from_1" and 0 not in numbers
         return np.where(is_given, numbers - is_from_one, WHOLE_CLIP).astype(np.intp)
-
-
-def _whole(parts: list[pa.Array]) -> pa.Array:
-    """A column from its blocks; as text, if they differ in type."""
-    if len(parts) == 1:
-        return parts[0]
-    is_alike = len({part.type for part in parts}) == 1
-    return pa.concat_arrays(parts if is_alike else [pa.array([], _TEXT), *map(cells.text, parts)])

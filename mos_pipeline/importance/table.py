@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from numpy.typing import DTypeLike
 
 from mos_pipeline.base.errors import Refusal, some
-from mos_pipeline.base.parallel import with_progress
+from mos_pipeline.base.parallel import ordered_map, with_progress
 from mos_pipeline.base.statistics import Codes, Matrix
 from mos_pipeline.catalog.feature_names import plain_name
 from mos_pipeline.catalog.names import AMBIGUOUS, LOG_SUFFIX, NameIndex, content_keys
@@ -131,11 +131,15 @@ def _read(
     reader = FeatureReader("the study", entry, 0, wanted)
     shared = posixpath.commonprefix([file.name for file in files]).rfind("/") + 1
     parts, vmaf_models = [], dict[str, str]()
+
+    def converted(read: Callable[[], FeatureTable]) -> tuple[FeatureTable, _Part]:
+        return (table := read()), _part(table, table.name[shared:], model.dtype)
+
+    listed = with_progress(files, "files", total=len(files))
     try:
-        for file in with_progress(files, "files", total=len(files)):
-            for table in reader.read_parts(file, 1):
-                parts.append(_part(table, table.name[shared:], model.dtype))
-                vmaf_models |= dict.fromkeys(table.vmaf_models, table.name)
+        for table, part in ordered_map(converted, (p for f in listed for p in reader.parts(f, 1))):
+            parts.append(part)
+            vmaf_models |= dict.fromkeys(table.vmaf_models, table.name)
     except Doubt as doubt:
         advice = doubt.advice or "Name the one that you mean under `clip` or `content`."
         raise Refusal(f"{doubt.finding} {advice}") from None

@@ -210,13 +210,16 @@ class Binding:
         if label_of(self.name) in SCALE_CONVERSIONS or not self.settings.scale:
             self.require("src")
 
+    def cells_of(self, name: str, columns: Mapping[int, pa.Array]) -> pa.Array:
+        """One field's cells: trimmed text, or numbers where the file stores numbers."""
+        read = number_cells if name in headers.NUMERIC_FIELDS else cells.text
+        parts = [read(columns[at]) for at in self.fields[name]]
+        return pc.binary_join_element_wise(*parts, "_") if parts[1:] else parts[0]
+
     def take(self, block: Block) -> dict[str, pa.Array]:
-        """The block's cells by field: trimmed text, or numbers where the file stores numbers."""
+        """The block's cells by field, and those that are kept."""
         taken = {name: cells.text(block.cells[at]) for name, at in self.kept.items()}
-        for name, positions in self.fields.items():
-            read = number_cells if name in headers.NUMERIC_FIELDS else cells.text
-            parts = [read(block.cells[at]) for at in positions]
-            taken[name] = pc.binary_join_element_wise(*parts, "_") if parts[1:] else parts[0]
+        taken |= {name: self.cells_of(name, block.cells) for name in self.fields}
         if self.bare_name and "src" in taken:
             names = taken["src"]
             # A few of LSVQ's own names end in .mp4, so most names must be files.

@@ -59,17 +59,11 @@ class Rows:
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> Self:
         """The rows that are alive in some blocks, as one block with an empty ledger."""
-
-        def join(columns: list[pa.Array]) -> pa.Array:
-            if len({column.type for column in columns}) > 1:
-                columns = [cells.text(column) for column in columns]
-            return pa.concat_arrays(columns or [pa.array([], pa.string())]).filter(alive)
-
         alive = np.concatenate([np.zeros(0, bool), *(part.alive for part in parts)])
         lines = np.concatenate([np.zeros(0, np.int64), *(part.lines for part in parts)])
         names = dict.fromkeys(name for part in parts for name in part.fields)
-        fields = {name: join([part[name] for part in parts]) for name in names}
-        return cls(join([part.files for part in parts]), lines[alive], fields)
+        fields = {n: cells.concatenated([part[n] for part in parts]).filter(alive) for n in names}
+        return cls(cells.concatenated([p.files for p in parts]).filter(alive), lines[alive], fields)
 
     @classmethod
     def beside(cls, binding: Binding) -> Self:

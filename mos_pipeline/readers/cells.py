@@ -170,6 +170,13 @@ def codes(cells: pa.Array | pa.ChunkedArray) -> tuple[NDArray[np.intp], pa.Array
     return np.asarray(encoded.indices, np.intp), encoded.dictionary
 
 
+def concatenated(parts: list[pa.Array]) -> pa.Array:
+    """One column from its parts; as text, if they differ in type or there are none."""
+    if len({part.type for part in parts}) != 1:
+        parts = [pa.array([], pa.string()), *map(text, parts)]
+    return pa.concat_arrays(parts) if parts[1:] else parts[0]
+
+
 def nullable(values: Floats) -> pa.Array:
     """The numbers, null where they are NaN."""
     return pa.array(values, mask=np.isnan(values))
