@@ -174,11 +174,11 @@ SOURCE_HEADER = SOURCES | _set("id no nr num number name file img image video")
 # What marks a vote or comparison as one to leave out or to count, as a header or in a cell.
 UNCOUNTED = _set(
     "training train practice warm warmup dummy stabilizing stabilising rejected reject excluded "
-    "exclude discarded invalid outlier"
+    "exclude discarded invalid outlier gold trap trapping"
 )
 COUNTED = _set("approved accepted valid")
 # Among labels, only such headers mark rows: a genre may be `practice`, and the rest mean a split.
-LABEL_MARKS = (UNCOUNTED | COUNTED | _set("status state phase")) - _set("train training valid")
+LABEL_MARKS = (UNCOUNTED | COUNTED | _set("status state phase")) - _set("train training valid gold")
 FILLERS = _set("is in to for set")
 
 

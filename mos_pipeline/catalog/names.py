@@ -31,6 +31,7 @@ _PICTURES = "jpe?g|png|bmp|tiff?|webp|avif|heic|heif|jxl|jp2|j2k|p[gpn]m|exr|dpx
 CLIP_SUFFIX = rf"(?i)\.({_VIDEOS}|{_PICTURES})$"
 _CLIP_SUFFIXES = f"(?:{CLIP_SUFFIX.removesuffix('$')})+(/|$)"
 _ANY_SUFFIX = r"\.\d?[A-Za-z][A-Za-z\d]{0,3}$"
+_ORIGINAL = ("ref", "reference", "src", "source", "orig", "original")
 NO_CONTENT = ["", "na", "nan", "null", "none", "unknown"]
 
 
@@ -145,8 +146,11 @@ class NameIndex:
 
 
 def find_references(files: pa.Array, index: NameIndex, sources: pa.Array) -> Positions:
-    """Each source's file in `index`; else the one whose name it begins, as `park_1080p.yuv`."""
+    """Each source's file in `index`; else as in `park_ref`; else the only one like `park_hd`."""
     found, beginnings = index.find(sources), dict[str, int]()
+    for word in _ORIGINAL if NO_MATCH in found else ():
+        marked = index.find(pc.binary_join_element_wise(stems(sources), word, "_"))
+        found = np.where(found == NO_MATCH, marked, found)
     for at, file in enumerate(stems(files).to_pylist() if NO_MATCH in found else ()):
         name = file.rpartition("/")[2] if is_clip_file(files[at].as_py() or "") else ""
         for mark in re.finditer("[_ -]", name):
@@ -241,7 +245,9 @@ def _paths(names: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Names with forward slashes and no leading `./`, and with accents as macOS stores them."""
     text = cells.text(names.combine_chunks() if isinstance(names, pa.ChunkedArray) else names)
     slashed = pc.replace_substring_regex(pc.utf8_normalize(text, "NFD"), r"[\\/]+", "/")
-    return pc.replace_substring_regex(slashed, r"^(\.{0,2}/)+", "")
+    return pc.replace_substring_regex(
+        slashed, r'^(\[")?(\.{0,2}/)*|"\]$', ""
+    )  # jsPsych writes ["x"]
 
 
 def _spelled(texts: pa.Array, *, is_cut: bool = False, is_bare: bool = False) -> pa.Table:

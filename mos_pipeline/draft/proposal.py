@@ -1,7 +1,7 @@
 """One entry of the draft: read as a run would, taking the likeliest offer of each refusal."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -80,9 +80,14 @@ class Proposal:
         return bool(self.settings.keys() & {"features", "references"})
 
     @property
-    def lists(self) -> list[object]:
+    def lists(self) -> list[Any]:
         """The files under `exclude` and `test_list`."""
         return [name for key in LISTING for name in as_list(self.settings.get(key, []))]
+
+    @property
+    def raters(self) -> list[str]:
+        """Who cast its votes."""
+        return self.entry.raters if self.entry else []
 
     def column(self, name: str) -> pa.Array:
         """The clips' names, contents or references."""
@@ -118,7 +123,7 @@ class Proposal:
             for key, value in remedy.settings.items():
                 self.guess(key, value, remedy.when)
 
-    def add_sources(self, videos: Sequence[str], tables: Sequence[str]) -> None:
+    def add_sources(self, videos: Sequence[str], tables: Iterable[object]) -> None:
         """Find the sources: in a column, one of the `tables`, the videos' names, or the clips'."""
         if not (self.entry and (binding := self.binding)):
             return None
@@ -133,7 +138,7 @@ class Proposal:
             columns = self.settings.get("columns", {}) | {key: binding.spelling(at)}
             self.guess("columns", columns, f"{binding.listed([at])} is the source")
             return self.read()
-        for table in (table for table in tables if table not in self.paths):
+        for table in tables:
             self.settings["content_in_table"] = table
             self._follow()
             if self.entry:

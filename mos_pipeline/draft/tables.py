@@ -4,6 +4,7 @@ The run never takes a role from a column's values. The guesses here may, because
 down for a person to see.
 """
 
+import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations
@@ -19,7 +20,6 @@ from mos_pipeline.catalog.feature_names import output_name
 from mos_pipeline.catalog.headers import headers_of, is_note
 from mos_pipeline.catalog.names import clip_in_header, is_clip_file
 from mos_pipeline.ingest.binder import Binder, Binding, numbered_series
-from mos_pipeline.ingest.sources import FEWEST_SOURCES
 from mos_pipeline.ingest.vote_columns import agreeing, grades
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import cells, open_table
@@ -27,6 +27,7 @@ from mos_pipeline.store.files import InputFile
 
 _FIELDS = headers.FEATURE_FIELDS | headers.PAIR_FIELDS | headers.VOTE_FIELDS | headers.CLIP_FIELDS
 _FIELDS["vote"] = headers.VOTE_FIELDS["mos"]
+MOST = 0.5  # the share of names that must match
 _MOST_COLUMNS = 50  # to sample of a file that a program wrote
 _MOST_NAMES = 12  # columns of text, among which pairs are looked for
 
@@ -56,7 +57,8 @@ class Preview:
         table = open_table(file, options)
         numbers = cells.numbers(pa.array([*filter(cells.is_number, table.columns)], pa.string()))
         counts_raters = len(numbers) > 2 and (np.diff(numbers) == 1).all()
-        if len(numbers) and not (counts_raters or judge(table.columns)):
+        is_comment = "".join(table.columns).startswith("#")
+        if (len(numbers) or is_comment) and not (counts_raters or judge(table.columns)):
             table = open_table(file, replace(options, judge=lambda _: 0, is_headerless=bool))
         self.table, self.binding = table, Binding("", plain, table)
         places = range(len(table.columns))
@@ -74,14 +76,6 @@ class Preview:
     def worded(self, words: frozenset[str] | set[str]) -> list[int]:
         """The columns that have one of these words in their header."""
         return [at for at in self.cells if self.binding.words(at) & words]
-
-    @property
-    def may_give_sources(self) -> bool:
-        """Whether a column beside the names is headed like a source, and has enough of them."""
-        known = headers_of("content", headers.CONTENT_FIELDS)
-        headed = [at for at in self.cells if normalised(self.table.columns[at]) in known]
-        names = max(map(self.binding.distinct, self.headed("src")), default=0)
-        return any(FEWEST_SOURCES <= self.binding.distinct(at) < names for at in headed)
 
     def names(self) -> dict[int, pa.Array]:
         """The distinct cells of each column that may name clips; under -1, a list's first line."""
@@ -154,6 +148,11 @@ class Preview:
             return None
         unknown = {key: at for key, at in found.items() if self.headed(key) != [at]}
         return binding.offer("", False, (), **unknown).settings
+
+
+def file_words(path: str) -> set[str]:
+    """The words in a file's own name."""
+    return headers.words_of(posixpath.basename(path))
 
 
 def _agree_as_raters(columns: list[Floats]) -> bool:

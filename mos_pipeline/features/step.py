@@ -161,6 +161,8 @@ def _build(
             f"{name}: none of its clips ({some(clips[:3])}) has features in "
             f"{some(item.path for item in entry.features or ())}. {hints} "
             "Name logs and rows as the labels name the clips."
+            + " For one video on several screens, give each screen an entry with `only`."
+            * isinstance(entry.columns.src, list)
         )
     table = pa.table([np.arange(len(shard)), *arrow_columns(means)], ["row", *outcome.features])
     with pq.ParquetWriter(means_file, _schema(table.schema, blind), use_dictionary=False) as file:

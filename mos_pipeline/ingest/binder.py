@@ -24,6 +24,7 @@ from mos_pipeline.catalog.names import CLIP_SUFFIX, is_clip_file, pair_codes
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
 from mos_pipeline.ingest.doubts import MOST_OFFERS, Doubt, Remedy
 from mos_pipeline.manifest import Corpus
+from mos_pipeline.manifest.corpus import TableFiles
 from mos_pipeline.readers import Block, Options, Table, cells, open_table
 from mos_pipeline.store.files import InputFile
 
@@ -234,6 +235,7 @@ class Binder:
     `fields` is one of the tables in `catalog.headers`, and any set of `required` fields marks the
     header row. `is_beside` is for a table beside the labels, such as a list or features: the
     entry's headers then count only where it has them, and its positions and `sheet` not at all.
+    A table that is `beside` them has its own.
     """
 
     def __init__(
@@ -243,9 +245,11 @@ class Binder:
         fields: Mapping[str, Words],
         *required: Sequence[str],
         is_beside: bool = False,
+        beside: TableFiles | None = None,
     ) -> None:
         self.name, self.settings, self.required = name, settings, required or [["src"]]
-        self._fields, self._is_beside = fields, is_beside
+        self._fields, self._is_beside = fields, is_beside or bool(beside)
+        self._sheet, self._own = (beside.sheet, beside.columns) if beside else (None, {})
         self._built_in = SCALE_CONVERSIONS.get(label_of(name)) if "src" in fields else None
         self._known = {key: set(headers.headers_of(key, fields)) for key in fields}
         self._stated = {
@@ -263,6 +267,7 @@ class Binder:
         own = self.settings
         options = Options(
             self.judge,
+            sheet=self._sheet,
             encoding=own.encoding,
             is_clip_file=is_clip_file,
             is_summary=lambda word: bool(re.match(headers.TOTAL_ROW, word)),
@@ -350,7 +355,7 @@ class Binder:
             key: columns
             for key, columns in self._stated.items()
             if not self._is_beside or all(type(c) is str and normalised(c) in keys for c in columns)
-        }
+        } | {key: columns for key, columns in self._own.items() if key in self._fields}
 
     @property
     def _published_row(self) -> tuple[str, ...]:

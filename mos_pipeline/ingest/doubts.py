@@ -101,7 +101,8 @@ def tried(doubt: Doubt, entry: Corpus, read: Callable[[Corpus], object]) -> Doub
 
 def _joined(first: Remedy, second: Remedy) -> Remedy:
     settings = {key: each for key, each in (first.settings | second.settings).items() if each != []}
-    return Remedy(f"{first.when}, and {second.when}", settings)
+    when = first.when if second.when in first.when else f"{first.when}, and {second.when}"
+    return Remedy(when, settings)
 
 
 def as_yaml(value: object) -> str:

@@ -1,7 +1,7 @@
 """What the three kinds of entry have in common: their files, read as rows, and their lists."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,6 @@ from mos_pipeline.catalog.headers import (
     CONTENT_FIELDS,
     EXTREME_ROW,
     SUMMARY_ROW,
-    Words,
 )
 from mos_pipeline.catalog.names import NameIndex, qualified, shared_names
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
@@ -50,6 +49,7 @@ class Entry:
         self.files = inputs.require(present, f"Correct {name}'s path, or set optional: true.")
         self.bindings: dict[str, Binding] = {}  # by label file
         self.scores: list[Floats] = []  # as the files give them, or their votes
+        self.raters: list[str] = []
         self.source_doubt: Doubt | None = None  # raised only for a step that needs sources
         self.outcome = ShardOutcome(name=name, is_present=bool(self.files))
         self.outcome.has_contents_by_pattern = bool(settings.content_in_name)
@@ -177,17 +177,20 @@ class Entry:
 
     @cached_property
     def _content_table(self) -> tuple[NameIndex, pa.Array]:
-        table = self.table_beside("content_in_table", CONTENT_FIELDS, "content")
+        stated = self.settings.content_in_table
+        assert stated
+        binder = Binder(self.name, self.settings, CONTENT_FIELDS, ["src", "content"], beside=stated)
+        table = self.table_beside("content_in_table", [stated.path], binder)
         return NameIndex(table["src"], table["content"], self.name), table["content"]
 
-    def table_beside(self, key: str, known: Mapping[str, Words], needed: str) -> Rows:
-        """The rows of the files under a key such as `anchors`: each a name and one more field."""
-        binder, parts = Binder(self.name, self.settings, known, ["src", needed], is_beside=True), []
-        patterns = getattr(self.settings, key) if self.files else None
-        for file in self.inputs.require(patterns or [], f"Correct {self.name}'s {key}."):
+    def table_beside(self, key: str, patterns: Sequence[str], binder: Binder) -> Rows:
+        """The rows of the files under a key such as `anchors`, which need the binder's fields."""
+        parts, needed = [], binder.required[0]
+        for file in self.inputs.require(patterns, f"Correct {self.name}'s {key}."):
             self.other_bindings.append(binding := binder.bind(binder.open(file)))
-            if not {"src", needed} <= binding.fields.keys():
-                raise Refusal(f"{self.name}: {file.name} needs the header src,{needed}. Add it.")
+            if not {*needed} <= binding.fields.keys():
+                header = ",".join(needed)
+                raise Refusal(f"{self.name}: {file.name} needs the header {header}. Add it.")
             parts.append(Rows.beside(binding))
             if not len(parts[-1]):
                 raise Refusal(f"{self.name}: {file.name} has no rows. Fill it, or remove {key}.")

@@ -99,6 +99,11 @@ def are_flags(text: pa.Array) -> bool:
     return flags(text).null_count == text.null_count < len(text)
 
 
+def say_both(text: pa.Array) -> bool:
+    """Whether some cells say yes, some no, and none anything else."""
+    return are_flags(text) and len(flags(text).drop_null().unique()) > 1
+
+
 def stated_splits(rows: Rows, of_file: str | None = None) -> pa.Array:
     """Each row's split by its own columns and its file: train, val, test or null."""
     stated = pa.nulls(len(rows), pa.string())

@@ -46,10 +46,14 @@ def doubt_conditions(entry: Entry, rows: Rows, clips: Codes, raters: Codes | Non
             columns.sort(
                 key=lambda at: (not binding.words(at) & headers.CONDITIONS, binding.distinct(at))
             )
+            is_note = all(headers.is_note(binding.table.columns[at]) for at in columns)
+            are_whole = not any((scores % 1).any() for scores in entry.scores)
+            are_votes = entry.settings.kind == "mos" and are_whole and is_note
+            as_votes = [Remedy.of(entry.settings, "each row is one vote", kind="votes")] * are_votes
             raise binding.doubt(
                 f"rows of one clip differ in {binding.listed(columns)}, so they may score "
                 "different things.",
-                (remedy for at in columns[:2] for remedy in _ways_apart(binding, at)),
+                as_votes + [remedy for at in columns[:2] for remedy in _ways_apart(binding, at)],
                 "If the rows do score one clip, list those columns under `ignore`.",
             )
 

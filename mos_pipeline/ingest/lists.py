@@ -143,7 +143,8 @@ class NameList:
         found = [
             at
             for at, text in binding.sample(free).items()
-            if _say_both(text) or (is_test and len(fields.splits(text).drop_null().unique()) > 1)
+            if fields.say_both(text)
+            or (is_test and len(fields.splits(text).drop_null().unique()) > 1)
         ]
         if found and not (is_test and is_test_file(self._name, binding.table.name)):
             raise binding.doubt(
@@ -160,7 +161,7 @@ class NameList:
         rows = Rows(pa.repeat(file.name, len(lines)), np.arange(len(lines)) + 1, {"src": lines})
         last = pc.replace_substring_regex(lines, r"^.*[,;|\s]|^.*", "")
         said, is_row = fields.looked_up(last, headers.SPLIT_NAMES), cells.matches(lines, "^[^#]")
-        if _say_both(last.filter(is_row)):
+        if fields.say_both(last.filter(is_row)):
             raise Refusal(
                 f"{self._name}: the lines of {file.name} end in yes or no. Add a header that says "
                 f"what for, such as name,{self._flag}, or keep only the names that are meant."
@@ -213,11 +214,6 @@ def splits_by_file(name: str, files: Sequence[str]) -> dict[str, str]:
     splits = {file: min(each) for file, each in said.items() if len(each) == 1}
     splits = splits if {"train", "test"} <= set(splits.values()) else {}
     return splits | {file: "test" for file in files if is_test_file(name, file)}
-
-
-def _say_both(text: pa.Array) -> bool:
-    """Whether some cells say yes, some no, and none anything else."""
-    return fields.are_flags(text) and len(fields.flags(text).drop_null().unique()) > 1
 
 
 def _pieces(line: str) -> list[str]:

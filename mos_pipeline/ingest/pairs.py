@@ -238,7 +238,9 @@ def _fit_maps(entry: Entry, clips: Rows, strengths: pd.DataFrame) -> pd.DataFram
 
 def _known_scores(entry: Entry, clips: Rows) -> Floats:
     """Each clip's score as an anchor, NaN if it is none."""
-    anchors = entry.table_beside("anchors", headers.ANCHOR_FIELDS, "mos")
+    own, patterns = entry.settings, entry.settings.anchors if entry.files else None
+    binder = Binder(entry.name, own, headers.ANCHOR_FIELDS, ["src", "mos"], is_beside=True)
+    anchors = entry.table_beside("anchors", patterns or [], binder)
     scores, known = cells.numbers(anchors["mos"]), np.full(len(clips), np.nan)
     index = NameIndex(clips["src"], clips["content"], entry.name)
     found = index.find(anchors["src"], anchors["content"])

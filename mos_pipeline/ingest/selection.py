@@ -1,6 +1,7 @@
 """Which rows count and which split they are in: `only`, and columns that put this in doubt."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from statistics import mode
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -74,7 +75,7 @@ def doubt_marks(binding: Binding, late: Collection[int] = ()) -> None:
         if is_split and at in unread:
             unused = binding.offer("it is not", ignore=[at])
             raise binding.doubt(f"{column!r} may give the official split.", [as_split, unused])
-        real = [value for value in seen if _is_counted(binding.words(at), value)]
+        real = _counted(binding, at, seen)
         if is_split and not is_labels:
             real = [value for value in real if value.lower().startswith("test")]
         if at in marks and 0 < len(real) < len(seen):
@@ -135,7 +136,20 @@ def _few_values(table: Table, columns: set[int]) -> dict[int, list[str]]:
     return seen
 
 
-def _is_counted(words: set[str], value: str) -> bool:
+def _counted(binding: Binding, at: int, seen: list[str]) -> list[str]:
+    """Those of a column's values that seem to mark rows as ones to count."""
+    words, text = binding.words(at), binding.sample([at])[at]
+    real = [value for value in seen if is_counted(words, value)]
+    if words & headers.UNCOUNTED and 2 * text.null_count > len(text):  # any entry is the mark
+        return [""] if binding.numeric([at]) else real
+    is_vote = binding.settings.kind == "votes" and {"src", "rater", "mos"} <= binding.fields.keys()
+    is_unknown = not words & (headers.NOTES | headers.SETTINGS)
+    if is_vote and is_unknown and real == seen and fields.say_both(text):
+        return [mode(text.fill_null("").to_pylist())]
+    return real
+
+
+def is_counted(words: set[str], value: str) -> bool:
     """Whether a row is one to count, as far as a cell and its header's words show."""
     flag = headers.FLAGS.get(value.lower())
     if flag is not None and words & (headers.UNCOUNTED | headers.COUNTED):

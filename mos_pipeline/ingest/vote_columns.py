@@ -136,7 +136,7 @@ class _VoteTable:
         binding.require("mos")
         if unknown := self._unknown([]):
             is_likely = not any(binding.words(at) & headers.LABEL_MARKS for at in unknown)
-            offer = binding.offer("they are not votes", is_likely, unknown)
+            offer = binding.offer(f"no votes are in {binding.listed(unknown)}", is_likely, unknown)
             raise binding.doubt(_UNKNOWN.format(binding.listed(unknown)), [offer])
 
     def _is_other(self, at: int) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import Codes, Floats
@@ -38,6 +39,7 @@ def pool(entry: Entry) -> tuple[list[Rows], pd.DataFrame]:
     votes = lines.pick(line, {name: lines[name].take(line) for name in ("src", "left_out")})
     votes.fields["rater"] = raters
     drop_left_out(votes, VOTES)
+    _exclude_raters(entry, votes)
     marks = np.where(votes.alive, marks, np.nan)
     votes.drop(~clips.alive[clip], VOTES + EXCLUDED, ON_EXCLUDE_LIST, votes["src"])
     _screen(entry, votes, marks, cast["unusable"].combine_chunks(), scale)
@@ -122,6 +124,15 @@ def _differences(entry: Entry, clips: Rows, clip: Codes, rater: Codes, votes: Fl
     return votes - Grouping(group[counts], group.max(initial=0) + 1).mean(votes[counts])[group]
 
 
+def _exclude_raters(entry: Entry, votes: Rows) -> None:
+    for name in entry.settings.exclude_raters or ():
+        is_theirs = cells.mask(pc.equal(pc.utf8_lower(votes["rater"]), name.lower()))
+        if entry.files and not is_theirs.any():
+            known = some(votes["rater"].unique(), 10)
+            raise Refusal(f"{entry.name}: no vote is by '{name}'. exclude_raters may list {known}.")
+        votes.drop(is_theirs, VOTES + EXCLUDED, "its rater is excluded", votes["rater"])
+
+
 def _screen(entry: Entry, votes: Rows, marks: Floats, unusable: pa.Array, scale: Scale) -> None:
     votes.drop(np.isnan(marks), VOTES + MALFORMED, "the vote is not a finite number", unusable)
     shown = pa.array(marks)
@@ -153,7 +164,8 @@ def _recover(
     entry.outcome.counters |= {"raters": len(raters), "raters_rejected": rejected}
     entry.outcome.facts["method"] = method
     traits = {name: getattr(recovery, name) for name in ("bias", "inconsistency", "rejected")}
-    table = pd.DataFrame({"rater": raters.to_pylist(), **traits})
+    entry.raters = raters.to_pylist()
+    table = pd.DataFrame({"rater": entry.raters, **traits})
     judged = table.assign(erratic=erratic(recovery.inconsistency, by_rater), votes=by_rater.counts)
     doubtful = judged[judged["erratic"] | judged["rejected"]]
     entry.outcome.facts["raters_erratic"] = int(judged["erratic"].sum())

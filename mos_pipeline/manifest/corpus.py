@@ -122,24 +122,29 @@ class RawFormat(Section):
     framerate: Annotated[float, Field(gt=0)] | None = None
 
 
-class FeatureFiles(Section):
-    """One item under `features`: a path or glob, and what its files do not say for themselves."""
+class TableFiles(Section):
+    """A path or glob of tables beside the labels, and what they do not say for themselves."""
 
     path: Text
     sheet: Sheets | None = None
     columns: dict[
         Literal["src", "content", "frame"], Annotated[ColumnList, BeforeValidator(as_list)]
     ] = {}
-    ignore: Ignored = []
-    rename: dict[str, Text] = {}  # by header, the feature's name in the outputs
-    units: Names = []  # that some cells state, and the others share
-    frames: Literal["from_0", "from_1", "in_order"] | None = None
-    lengths_vary: bool = False  # a clip with fewer frames than others of its source is whole
 
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, given: object) -> object:
         return {"path": given} if isinstance(given, str) else given
+
+
+class FeatureFiles(TableFiles):
+    """One item under `features`."""
+
+    ignore: Ignored = []
+    rename: dict[str, Text] = {}  # by header, the feature's name in the outputs
+    units: Names = []  # that some cells state, and the others share
+    frames: Literal["from_0", "from_1", "in_order"] | None = None
+    lengths_vary: bool = False  # a clip with fewer frames than others of its source is whole
 
 
 class Corpus(Section):
@@ -156,7 +161,7 @@ class Corpus(Section):
     ignore: Ignored = []
     only: dict[str | Position, Cells] = {}  # by column, the values of the rows to use
     content_in_name: Annotated[str | Literal[False], AfterValidator(_has_a_group)] | None = None
-    content_in_table: Paths | None = None
+    content_in_table: TableFiles | None = None
     clips: Text | None = None
     references: Text | None = None
     raw: RawFormat = RawFormat()
@@ -164,6 +169,7 @@ class Corpus(Section):
         Annotated[list[FeatureFiles], BeforeValidator(as_list), Field(min_length=1)] | None
     ) = None
     exclude: Paths | None = None
+    exclude_raters: Cells | None = None
     test_list: Paths | None = None
     optional: bool = False
     max_dropped: float = Field(default=0.2, ge=0, le=1)
@@ -174,10 +180,9 @@ class Corpus(Section):
 
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
-        if self.method and self.kind != "votes":
-            raise ValueError("method applies to raw votes; add kind: votes")
-        if self.differential and self.kind != "votes":
-            raise ValueError("differential applies to raw votes; add kind: votes")
+        for key in ("method", "differential", "exclude_raters"):
+            if getattr(self, key) and self.kind != "votes":
+                raise ValueError(f"{key} applies to raw votes; add kind: votes")
         if self.references and not self.clips:
             raise ValueError("references need the encodes too; name their folder with clips")
         if self.content_in_name and self.content_in_table:

@@ -86,7 +86,8 @@ def find_layout(top: Grid, options: Options) -> Layout:
         if layout.fit == 1 and layout.is_regular:
             break
     best = max(layouts.values(), key=lambda layout: layout.merit)
-    tally = np.bincount(top.widths[rows])
+    is_comment = matches(top.text.take(top.firsts[rows]), "^#( |$)")
+    tally = np.bincount(top.widths[rows[~is_comment | is_comment.all()]])
     usual = int(np.flatnonzero(tally == tally.max())[-1])
     data = (row for row in map(top.row, rows) if len(row) == usual and any(map(is_number, row)))
     if best.fit == 1 or not options.is_headerless(next(data, top.row(rows[0]))):

@@ -39,10 +39,11 @@ def audit_text(steps: Mapping[str, Built]) -> str:
     """What the given steps came to, by step name."""
     outcomes, lines = {name: built.outcome for name, built in steps.items()}, []
     if unified := outcomes.get("unified_corpus"):
-        rows = audit_rows(unified)
+        rows, corpora = audit_rows(unified), UnifiedOutcome.of(unified).corpora
         width = max(len(row["corpus"]) for row in rows)
         for row in rows:
             name, rows_in, rows_out = (row.pop(key) for key in ("corpus", "rows_in", "rows_out"))
+            row |= {k: n for k, n in corpora.get(name, {}).items() if "_dropped_" in k}
             causes = ", ".join(f"{count:,} {cause}" for cause, count in row.items() if count)
             lines.append(f"{name:{width}} {rows_in:11,} in {rows_out:11,} out   {causes}".rstrip())
     for name, done in outcomes.items():

@@ -1,0 +1,212 @@
+"""The files that go with an entry: its sources, raters, lists, features, logs and videos."""
+
+import glob
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mos_pipeline.base.errors import some
+from mos_pipeline.catalog import headers
+from mos_pipeline.catalog.names import (
+    AMBIGUOUS,
+    NameIndex,
+    content_keys,
+    find_references,
+)
+from mos_pipeline.draft.proposal import Proposal
+from mos_pipeline.draft.tables import MOST, Preview, file_words
+from mos_pipeline.features.joining import find_logs
+from mos_pipeline.ingest.lists import splits_by_file
+from mos_pipeline.ingest.selection import is_counted
+from mos_pipeline.ingest.sources import FEWEST_SOURCES
+from mos_pipeline.store.files import find_local
+
+
+@dataclass
+class Companions:
+    """Adds to an entry the files that name its clips, and takes them out of `unused`."""
+
+    tables: dict[str, Preview]
+    scored: set[str]  # the tables that hold what viewers said, which must never become features
+    logs: dict[str, Preview]
+    videos: list[str]
+    unused: dict[str, str]
+    out: Path
+
+    def add_all(self, entry: Proposal, sizes: list[int]) -> None:
+        """All but the sources. `sizes` has every entry's number of clips."""
+        self._add_lists(entry)
+        self._add_raters(entry)
+        self._add_features(entry, sizes)
+        self._add_logs(entry)
+        self._add_videos(entry)
+        entry.keep_metrics()
+
+    def add_sources(self, entry: Proposal) -> None:
+        """Find the entry's sources, if need be in a table that lists its clips beside them."""
+        entry.add_sources(self.videos, self._source_tables(entry))
+        if table := entry.settings.get("content_in_table"):
+            self.unused.pop(table["path"] if isinstance(table, dict) else table, None)
+
+    def _near(self, entry: Proposal) -> dict[str, Preview]:
+        """The other tables, less those that have a twin, with one header, nearer to the entry."""
+        others = {name: each for name, each in self.tables.items() if name not in entry.paths}
+        own, nearest = posixpath.dirname(entry.paths[0]), dict[tuple[str, ...], int]()
+        shared = {name: len(posixpath.commonpath([own, name])) for name in others}
+        for name in sorted(others, key=shared.__getitem__):
+            nearest[*others[name].table.columns] = shared[name]
+        return {n: each for n, each in others.items() if shared[n] == nearest[*each.table.columns]}
+
+    def _source_tables(self, entry: Proposal) -> Iterator[object]:
+        """The values of `content_in_table` that are worth a trial: a path, then with columns."""
+        for name, sample in self._near(entry).items():
+            binding, known = sample.binding, sample.headed("content", "reference")
+            words = (at for at in sample.worded(headers.SOURCES))
+            headed = [*known, *(at for at in words if binding.words(at) <= headers.SOURCE_HEADER)]
+            if not headed:
+                continue
+            index = entry.index()
+            src = max(sample.cells, key=lambda at: len({*index.find(sample.cells[at]).clip(-1)}))
+            for at in headed:
+                if FEWEST_SOURCES <= binding.distinct(at) < binding.distinct(src):
+                    columns = {"src": binding.spelling(src), "content": binding.spelling(at)}
+                    yield from (name, {"path": name, "columns": columns})
+
+    def _add_raters(self, entry: Proposal) -> None:
+        """The raters that a table of its own marks as rejected."""
+        for name, sample in self._near(entry).items():
+            people, marks = sample.worded(headers.RATERS), sample.worded(headers.LABEL_MARKS)
+            if entry.settings.get("kind") != "votes" or not people or sample.headed("src"):
+                continue
+            for at in marks:
+                rows = zip(
+                    *(sample.cells[each].to_pylist() for each in (people[0], at)), strict=True
+                )
+                words = sample.binding.words(at)
+                out = [who for who, mark in rows if not is_counted(words, mark or "")]
+                if out := [who for who in out if who in entry.raters]:
+                    entry.guess("exclude_raters", out, f"{name} marks them so")
+                    self.unused.pop(name, None)
+
+    def _add_lists(self, entry: Proposal) -> None:
+        """Files that name some of the clips or their sources, or that give their splits."""
+        index, sources = entry.index(), content_keys(entry.column("content")).drop_null()
+        of_splits, unclear = [], []
+        for name, sample in self._near(entry).items():
+            columns = sample.names()
+            clips = max((index.find(each) >= 0).sum() for each in columns.values())
+            known = (pc.is_in(content_keys(each), sources).true_count for each in columns.values())
+            if sample.metrics() or not (clips or (not sample.numbers and any(known))):
+                continue
+            keys = [key for key, (yes, _) in headers.LISTING.items() if file_words(name) & yes]
+            is_part = clips <= MOST * len(entry.clips)
+            if file_words(name) & headers.SPLIT_NAMES.keys():
+                of_splits.append(name)
+            elif clips and is_part and not (keys or sample.numbers or sample.headed("split")):
+                unclear.append(name)
+            if keys and is_part:
+                _append(entry, keys[0], name, "by its name, and the clips in it")
+            elif sample.headed("split") and not sample.numbers:
+                _append(entry, "test_list", name, "it gives the clips' splits")
+        if "val" in (stated := splits_by_file(entry.name, of_splits)).values():
+            entry.guess("test_list", [*stated], "a list for each split")
+        for name in entry.lists:
+            self.unused.pop(name, None)
+        if unclear and "exclude" not in entry.settings:
+            why = f"are the clips in {some(unclear)} to be dropped? Give its path, or delete this"
+            entry.guess("exclude", None, why, is_sure=False)
+
+    def _add_features(self, entry: Proposal, sizes: list[int]) -> None:
+        """Tables or matrices of features, which may serve several entries."""
+        index, size = entry.index(), len(entry.clips)
+        for name, sample in self._near(entry).items():
+            table, columns = sample.table, sample.names()
+            matches = {at: int((index.find(each) >= 0).sum()) for at, each in columns.items()}
+            at = max(matches, key=matches.__getitem__)
+            is_covering = at >= 0 and matches[at] > MOST * min(len(columns[at]), size)
+            parts = entry.settings.get("columns", {}).get("src")
+            has_parts = isinstance(parts, list) and {*parts} <= {*table.columns}
+            if (
+                (is_covering or has_parts)
+                and sample.numbers
+                and name not in {*self.scored, *entry.lists}
+            ):
+                item: dict[str, object] = {"path": name}
+                if not has_parts and at not in sample.headed("src"):
+                    item["columns"] = {"src": sample.binding.spelling(at)}
+                for score in sample.headed("mos")[:1]:
+                    item["rename"] = {table.columns[score]: Path(name).stem}
+                    entry.metrics.add(Path(name).stem)
+                _append(entry, "features", item if len(item) > 1 else name, "numbers for its clips")
+                entry.metrics.update(sample.metrics())
+            elif table.is_grid or table.has_header or _rows(sample) != size:
+                continue
+            elif sizes.count(size) > 1:
+                self.unused[name] = "it has no names, and fits several entries"
+                continue
+            else:
+                _append(entry, "features", name, "a row for each label, taken to be in their order")
+            self.unused.pop(name, None)
+
+    def _add_logs(self, entry: Proposal) -> None:
+        found = find_logs(entry.index(), [*self.logs], [None] * len(self.logs))
+        kinds = defaultdict(list)
+        for name in (name for name, row in zip(self.logs, found, strict=True) if row >= 0):
+            kinds[Path(name).suffix].append(name)
+            self.unused.pop(name, None)
+        for names in kinds.values():
+            entry.metrics.update(self.logs[names[0]].metrics())
+            folder = posixpath.commonpath(map(posixpath.dirname, names))
+            is_nested = any(posixpath.dirname(name) != folder for name in names)
+            alike = os.path.commonprefix([Path(name).name[::-1] for name in names])[::-1]  # noqa: RUF071
+            ending = re.sub(r"^[^._-]*", "", alike)
+            pattern = posixpath.join(
+                glob.escape(folder), "**/" * is_nested + f"*{glob.escape(ending)}"
+            )
+            caught = {file.name for file in find_local(entry.inputs.folder, pattern, self.out)}
+            for each in [pattern] if caught <= self.logs.keys() else names:
+                _append(entry, "features", each, "logs that are named after the clips")
+
+    def _add_videos(self, entry: Proposal) -> None:
+        """The encodes are the files named like the clips, and the references like their sources."""
+        paths, clips = pa.array(self.videos, pa.string()), entry.column("src")
+        files = NameIndex(paths, None, entry.name, are_files=True)
+        encodes = files.find(clips, entry.column("content"))
+        others = pc.if_else(np.isin(np.arange(len(paths)), encodes), "", paths)
+        sources = pc.coalesce(entry.column("reference"), entry.column("content"))
+        sources = sources.drop_null().unique()
+        for key, names, found in (
+            ("clips", clips, encodes),
+            ("references", sources, find_references(others, files, sources)),
+        ):
+            if (found == AMBIGUOUS).sum() > (found >= 0).sum():
+                why = f"several files are named like {names[np.argmax(found == AMBIGUOUS)]}"
+                return entry.guess(key, ".", f"which folder? {why}", is_sure=False)
+            if not (matched := [self.videos[at] for at in found[found >= 0]]):
+                return None
+            folder = posixpath.commonpath({*map(posixpath.dirname, matched)})
+            what = "clips" if key == "clips" else "sources"
+            why = f"it has files for {len(matched):,} of {len(names):,} {what}"
+            entry.guess(key, folder or ".", why)
+            for name in matched:
+                self.unused.pop(name, None)
+        entry.metrics |= {"vmaf", "psnr"}
+        return None
+
+
+def _append(entry: Proposal, key: str, item: object, why: str) -> None:
+    earlier = entry.settings.get(key)
+    items = earlier if isinstance(earlier, list) else [earlier]
+    entry.guess(key, [*items, item] if earlier else item, why)
+
+
+def _rows(sample: Preview) -> int:
+    return sum(len(block.lines) + len(block.unreadable) for block in sample.table.blocks([0]))

@@ -1,0 +1,129 @@
+"""Studies that spread over several files, as platforms export them. All scores are synthetic."""
+
+import pandas as pd
+import pytest
+
+from mos_pipeline_tests.draft.folders import (
+    CLIPS,
+    LABELS,
+    LONG,
+    MOS,
+    NUMBERED,
+    RATERS,
+    SOURCES,
+    VMAF,
+    assert_is_the_test,
+    drafted,
+    only_entry,
+    rows,
+    workbook,
+)
+from mos_pipeline_tests.draft.test_videos_and_features import videos
+from mos_pipeline_tests.ingest.conftest import Lab, offers
+
+VOTES = LONG[["rater", "clip", "vote"]]
+CHEAT = VOTES[:48].assign(rater="zed", vote=5)
+CODED = [f"v{at * 7919 % 1000}.mp4" for at in CLIPS.index]
+
+
+def test_each_experiment_takes_the_tables_beside_its_own_labels(project):
+    files = {}
+    for folder, order in (("one", 1), ("two", -1)):
+        names = pd.DataFrame({"video": CODED})
+        files[f"{folder}/{folder}.csv"] = names.assign(mos=MOS[::order])
+        files[f"{folder}/list.csv"] = names.assign(source=CLIPS["content"].tolist()[::order])
+        files[f"{folder}/metrics.csv"] = names.assign(vmaf=VMAF[::order])
+    for name, entry in drafted(project, files)["corpora"].items():
+        found = entry["content_in_table"], entry["features"]
+        assert found == (f"{name}/list.csv", f"{name}/metrics.csv")
+
+
+@pytest.mark.parametrize(
+    ("headers", "names"), [(["id", "source"], range(48)), (["Blinded name", "Source file"], CODED)]
+)
+def test_a_table_of_sources_may_have_any_headers(project, headers, names):
+    key = pd.DataFrame(dict(zip(headers, [names, CLIPS["content"]], strict=True)))
+    drafted(project, {"mos.csv": LABELS[["mos"]].assign(video_id=names), "key.csv": key})
+    assert_is_the_test(project)
+
+
+def test_raters_that_another_table_rejects_are_left_out(project):
+    people = pd.DataFrame(
+        {"worker_id": [*RATERS, "zed"], "status": ["approved"] * 6 + ["rejected"]}
+    )
+    entry = only_entry(project, {"votes.csv": pd.concat([VOTES, CHEAT]), "workers.csv": people})
+    assert entry["exclude_raters"] == ["zed"]
+    assert_is_the_test(project)
+    assert project.summary["votes_dropped_excluded"] == 48
+
+
+def test_an_excluded_rater_must_exist_and_may_be_a_column(project):
+    lab = Lab(project).entry("clip,r1,r2\na,1,3", kind="votes", exclude_raters="r3")
+    assert "r3" in lab.refusal()
+    assert lab.read(exclude_raters="R2").mos == {"a": 0}
+
+
+@pytest.mark.parametrize(
+    ("column", "good", "bad"),
+    [("passed_check", "True", "False"), ("too_fast", "0", "1"), ("clip_type", "test", "gold")],
+)
+def test_a_column_that_may_mark_votes_as_unusable_is_asked_about(project, column, good, bad):
+    votes = pd.concat([VOTES.assign(**{column: good}), CHEAT.assign(**{column: bad})])
+    lab = Lab(project).entry(votes, kind="votes")
+    assert offers(lab.refusal())[0] == {"only": {column: [good]}}
+
+
+def test_a_counter_of_practice_trials_is_no_yes_or_no(project):
+    votes = pd.concat([CHEAT[:3].assign(**{"practice.thisN": ["0", "1", "2"]}), VOTES])
+    assert offers(Lab(project).entry(votes, kind="votes").refusal())[0] == {
+        "only": {"practice.thisN": [""]}
+    }
+
+
+def test_a_list_may_begin_with_a_comment(project):
+    listed = f"# broken playback\n{CLIPS['clip'][0]}\n"
+    assert only_entry(project, {"mos.csv": LABELS, "exclude.txt": listed})["exclude"]
+
+
+def test_a_second_session_is_no_copy_though_a_typo_widens_the_scale(project):
+    first, second = NUMBERED.copy(), NUMBERED.copy()
+    second.loc[5:, "s01"] = 3
+    first.loc[0, "s02"] = second.loc[0, "s02"] = 44
+    files = {"one.csv": CLIPS[["clip"]].join(first), "two.csv": CLIPS[["clip"]].join(second)}
+    assert len(drafted(project, files)["corpora"]) == 2
+
+
+def test_a_sheet_for_each_rater_is_offered_as_votes(project):
+    sheets = {
+        name: rows(own[["clip", "vote"]].sample(frac=1, random_state=at).assign(Order=range(48)))
+        for at, (name, own) in enumerate(VOTES.groupby("rater"))
+    }
+    lab = Lab(project).entry(
+        workbook(**sheets), file="a.xlsx", sheet=RATERS, columns={"mos": "vote"}
+    )
+    assert offers(lab.refusal())[0] == {"kind": "votes"}
+
+
+def test_a_file_for_each_participant_is_one_entry_whatever_heads_the_vote(project):
+    own = VOTES.rename(columns={"vote": "slider.response"}).groupby("rater")
+    files = {f"data/{name}.csv": table for name, table in own}
+    assert len(only_entry(project, files)["path"]) == len(RATERS)
+
+
+def test_features_are_found_under_a_name_of_several_columns(project):
+    parts = CLIPS[["content", "crf"]].rename(columns={"content": "sequence"})
+    files = {"subjective.csv": parts.assign(mos=MOS), "objective.csv": parts.assign(vmaf=VMAF)}
+    assert only_entry(project, files)["features"] == "objective.csv"
+
+
+def test_a_name_in_a_list_of_one_finds_its_features(project):
+    labels = LABELS.assign(clip='["videos/' + CLIPS["clip"] + '"]')
+    files = {"mos.csv": labels, "metrics.csv": CLIPS[["clip"]].assign(vmaf=VMAF)}
+    assert only_entry(project, files)["features"] == "metrics.csv"
+
+
+def test_hidden_references_may_lie_among_the_encodes(project):
+    names = CLIPS["clip"].str.replace("crf20.mp4", "ref.y4m")
+    entry = only_entry(project, {"mos.csv": LABELS.assign(clip=names), **videos("v/", names)})
+    assert entry["clips"] == entry["references"] == "v"
+    assert f"{len(SOURCES)} of {len(SOURCES)} sources" in project.draft
