@@ -69,8 +69,8 @@ class Companions:
         """The values of `content_in_table` that are worth a trial: a path, then with columns."""
         for name, sample in self._near(entry).items():
             binding, known = sample.binding, sample.headed("content", "reference")
-            words = (at for at in sample.worded(headers.SOURCES))
-            headed = [*known, *(at for at in words if binding.words(at) <= headers.SOURCE_HEADER)]
+            worded = sample.worded(headers.SOURCES)
+            headed = [*known, *(at for at in worded if binding.words(at) <= headers.SOURCE_HEADER)]
             if not headed:
                 continue
             index = entry.index()
@@ -87,12 +87,9 @@ class Companions:
             if entry.settings.get("kind") != "votes" or not people or sample.headed("src"):
                 continue
             for at in marks:
-                rows = zip(
-                    *(sample.cells[each].to_pylist() for each in (people[0], at)), strict=True
-                )
-                words = sample.binding.words(at)
-                out = [who for who, mark in rows if not is_counted(words, mark or "")]
-                if out := [who for who in out if who in entry.raters]:
+                names, said = (sample.cells[each].to_pylist() for each in (people[0], at))
+                marked, words = dict(zip(names, said, strict=True)), sample.binding.words(at)
+                if out := [n for n in entry.raters if not is_counted(words, marked.get(n) or "")]:
                     entry.guess("exclude_raters", out, f"{name} marks them so")
                     self.unused.pop(name, None)
 

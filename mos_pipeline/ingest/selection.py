@@ -81,8 +81,8 @@ def doubt_marks(binding: Binding, late: Collection[int] = ()) -> None:
         if at in marks and 0 < len(real) < len(seen):
             unsplit = {"ignore": [column], "columns": {"split": None}} if at in splits else {}
             remedies = [
-                Remedy.of(own, when, False, only={column: values}, **unsplit)
-                for when, values in (("they are to be left out", real), ("they count too", seen))
+                Remedy.of(own, f"{column!r} {does}", False, only={column: values}, **unsplit)
+                for does, values in (("leaves rows out", real), ("leaves none out", seen))
             ]
             raise binding.doubt(
                 f"{column!r} seems to mark rows that are not to be counted, with "
