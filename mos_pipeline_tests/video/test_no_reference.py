@@ -12,11 +12,12 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.video.cache import unpacked
-from mos_pipeline.video.decoding import Video, VideoError, analyse
-from mos_pipeline.video.no_reference import COLUMNS, METHOD, analysis, block_of
+from mos_pipeline.video.decoding import Video, VideoError, analyse, frames
+from mos_pipeline.video.no_reference import COLUMNS, DAMAGE, METHOD, analysis, block_of
 from mos_pipeline.video.no_reference.weights import VARIABLE, find_weights
 from mos_pipeline_tests.project import ROOT
 from mos_pipeline_tests.video.backbones import write_weights
@@ -24,6 +25,7 @@ from mos_pipeline_tests.video.clips import scene, write
 
 PLAIN = [name for name in COLUMNS if not block_of(name)]
 SIZE = (128, 96)
+SOURCE = ROOT / "data/sample/videos/sources/cat.mp4"
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +53,7 @@ def apart(first, second):
 
 
 def test_columns_fall_in_six_blocks():
-    assert len(set(COLUMNS)) == 3287
+    assert len(set(COLUMNS)) == 3291
     assert set(map(block_of, COLUMNS)) == {None, *(f"nr_layer{n}" for n in range(1, 7))}
     assert block_of("nr_layer1_mean_000_joined") is block_of("vmaf") is None
 
@@ -65,7 +67,7 @@ def test_the_method_is_pinned(measured, tmp_path):
         for each in (features, tiled)
         for n in range(1, 7)
     ]
-    plain = [128.0, 96.0, 8.0, 13.357, 0.56502, 0.0, 0.0]
+    plain = [128.0, 96.0, 8.0, 13.357, 0.56502, 0.0, 0.0, 0.0, 0.40347, 1.91877, 1.20067]
     by_layer = [0.16626, 0.36612, 0.2373, 0.16445, 0.10041, 0.12195]
     by_layer += [0.34506, 0.68475, 0.80737, 0.65164, 0.4827, 0.53628]
     assert (METHOD, found) == (1, pytest.approx(plain + by_layer, rel=2e-3))
@@ -77,8 +79,46 @@ def test_a_picture_is_a_clip_of_one_frame_with_its_exif_turn(measured, tmp_path)
     (exif := Image.Exif())[0x0112] = 6
     picture.rotate(90, expand=True).save(tmp_path / "turned.jpg", exif=exif, quality=100)
     upright, turned = (measured(Video(tmp_path / name)) for name in ("upright.png", "turned.jpg"))
-    assert [turned[name] for name in PLAIN] == [128, 96, 0, 0, 0, 0, 0]
+    assert [turned[name] for name in PLAIN if name not in DAMAGE] == [128, 96, 0, 0, 0, 0, 0]
     assert apart(upright, turned) < 0.01
+
+
+@pytest.fixture
+def damage(measured, tmp_path):
+    def of(luma, name="a.png", **options):
+        Image.fromarray(np.uint8(np.clip(luma, 0, 255).round())).save(tmp_path / name, **options)
+        return {key: x for key, x in measured(Video(tmp_path / name)).items() if key in DAMAGE}
+
+    return of
+
+
+def test_noise_is_measured_in_grey_levels_beside_black_bars_and_texture_is_none(damage):
+    noise = np.random.default_rng(0).normal(size=(192, 256))
+    for bars in (0, 48):
+        found = damage(np.pad(128 + 7 * noise, [(bars, bars), (0, 0)]))
+        assert 2 ** found["nr_noise"] - 1 == pytest.approx(7, rel=0.15)
+    assert damage(128 + 40 * gaussian_filter(noise, 1))["nr_noise"] == 0
+
+
+def test_a_coarse_encode_is_flat_and_blocky_and_a_blurred_or_dark_picture_soft(damage):
+    luma = np.asarray(next(frames(Video(SOURCE))).to_image().convert("L"))
+    clean, coarse = damage(luma), damage(luma, "a.jpg", quality=10)
+    assert coarse["nr_flatness"] > clean["nr_flatness"] + 0.5
+    assert coarse["nr_blockiness"] > clean["nr_blockiness"] + 0.2
+    assert damage(gaussian_filter(luma, 4))["nr_softness"] > clean["nr_softness"] + 0.5
+    assert damage(luma / 2)["nr_softness"] == pytest.approx(clean["nr_softness"] + 1, abs=0.05)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (17, 200), (18, 18), (64, 64)])
+def test_a_tiny_or_black_picture_has_finite_damage(damage, shape):
+    assert np.isfinite(list(damage(np.zeros(shape)).values())).all()
+
+
+def test_a_black_first_frame_is_no_damage(measured, tmp_path):
+    lumas = [scene(count=1, size=SIZE)[0]] * 100
+    plain = measured(write(tmp_path / "plain.y4m", lumas))
+    faded = measured(write(tmp_path / "faded.y4m", [0 * lumas[0], *lumas]))
+    assert [faded[name] for name in DAMAGE] == [plain[name] for name in DAMAGE]
 
 
 @pytest.mark.parametrize("progressive", [False, True])

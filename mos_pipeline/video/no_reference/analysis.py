@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from mos_pipeline.video.cache import FAILED, unpacked
 from mos_pipeline.video.decoding import Analysis, Video, VideoError, pixel_aspect
-from mos_pipeline.video.no_reference import COLUMNS, METHOD
+from mos_pipeline.video.no_reference import COLUMNS, DAMAGE, METHOD
 from mos_pipeline.video.no_reference.backbone import pooled
 from mos_pipeline.video.no_reference.weights import find_weights
 from mos_pipeline.video.worker import analyse_all
@@ -33,6 +33,9 @@ _SHIFT_COST = 0.01  # squared grey levels a sample, so that the noise in a flat 
 _REGION, _REPEAT = 8, 1
 _FRAMES_AT_ONCE = 16
 _HELD = 1.5  # frame times for which a picture must stay to be frozen
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_BLACK, _WHITE = 16, 240  # beyond these lie bars and clipped light, which can show no detail
+_NOISE_GAIN = 1.6  # the mean diagonal difference in Gaussian noise of deviation 1
 
 
 class ClipFeatures:
@@ -42,6 +45,7 @@ class ClipFeatures:
         self._weights, self._motion = weights, _Motion()
         self._converters = VideoReformatter(), VideoReformatter()
         self._total, self._samples, self._slot = np.zeros(1), 0, -1
+        self._damage: list[NDArray[Any]] = []
         self._cause = ""
 
     def add(self, frame: av.VideoFrame) -> None:
@@ -58,11 +62,14 @@ class ClipFeatures:
             self._size = round(width), round(height)
         self._motion.add(frame)
         if (slot := int(frame.time / _SAMPLE_SECONDS)) > self._slot:
-            self._total = self._total + np.mean(list(self._views(frame)), axis=0).ravel()
+            views = list(self._views(frame))
+            layers = [pooled(self._weights, tiles) for tiles in views]
+            self._total = self._total + np.mean(layers, axis=0).ravel()
+            self._damage.append(_damage(views[-1]))
             self._samples, self._slot = self._samples + 1, slot
 
-    def _views(self, frame: av.VideoFrame) -> Iterator[NDArray[np.float64]]:
-        """The pooled layers at the frame's own size, and of a small overview of all of it."""
+    def _views(self, frame: av.VideoFrame) -> Iterator[list[NDArray[np.uint8]]]:
+        """The tiles of a small overview of all of the frame, and then those at its own size."""
         is_hd = frame.colorspace == _UNTAGGED and frame.width * frame.height > _MOST_SD_PIXELS
         matrix = Colorspace.ITU709 if is_hd else None
         scales = sorted({1, min(1, (_OVERVIEW_PIXELS / prod(self._size)) ** 0.5)})
@@ -75,13 +82,13 @@ class ClipFeatures:
             ).to_ndarray()
             if has_alpha:  # on black, as a player shows it
                 rgb = (rgb[..., :3] * (rgb[..., 3:] / 255)).round().astype(np.uint8)
-            yield pooled(self._weights, _tiles(rgb, self._samples))
+            yield _tiles(rgb, self._samples)
 
     def result(self) -> bytes:
         """The values, or the cause in the form that the cache keeps a failure."""
         if self._cause:
             return FAILED + self._cause.encode()
-        values = [*self._size, *self._motion.result()]
+        values = [*self._size, *self._motion.result(), *np.median(self._damage, axis=0)]
         # Signed roots, so that the few channels which fire strongly do not outweigh the rest.
         layers = np.sign(self._total) * np.sqrt(np.abs(self._total) / self._samples)
         return np.append(values, layers).astype("<f4").tobytes()
@@ -151,9 +158,34 @@ def _tiles(rgb: NDArray[Any], sample: int) -> list[NDArray[np.uint8]]:
     return [rgb[span] for span in product(*spans)]
 
 
+def _damage(tiles: list[NDArray[np.uint8]]) -> NDArray[Any]:
+    """`DAMAGE`, in doublings. An encoder drops diagonal detail first, and noise adds it."""
+    luma, side = (np.array(tiles) @ _LUMA).round(), _CODING_BLOCK
+    rows, columns = ((length - 2) // side for length in luma.shape[1:])
+    if min(rows, columns) < 1:
+        return np.zeros(len(DAMAGE))
+
+    def by_block(values: NDArray[Any]) -> NDArray[Any]:
+        whole = np.abs(values[:, : rows * side, : columns * side])
+        return whole.reshape(len(luma), rows, side, columns, side).mean(axis=(2, 4))
+
+    shown = ((light := by_block(luma)) > _BLACK) & (light < _WHITE)
+    shown |= not shown.any()
+    near = np.diff(np.diff(luma, axis=1), axis=2)
+    far = luma[:, 2:, 2:] - luma[:, 2:, :-2] - luma[:, :-2, 2:] + luma[:, :-2, :-2]
+    fine, coarse = by_block(near)[shown], by_block(far)[shown]
+    # In the calmest blocks, noise differs as much at one pixel as at two, and texture half as much.
+    noise = max(2 * np.quantile(fine, 0.1) - np.quantile(coarse, 0.1), 0) / _NOISE_GAIN
+    flatness = 1 / (by_block(near != 0)[shown].mean() + 0.01)
+    straight = sum(by_block(np.diff(luma, 2, axis))[shown].mean() for axis in (1, 2))
+    blockiness = (straight + 0.02) / (fine.mean() + 0.01)
+    steps = [np.quantile(np.abs(np.diff(luma[:, ::4, ::4], 1, axis)), 0.999) for axis in (1, 2)]
+    return np.log2([1 + noise, flatness, blockiness, 256 / (1 + np.mean(steps))])
+
+
 def no_reference(weights: Path, digest: str) -> Analysis:
     """The analysis with these weights, which have this SHA-256."""
-    return Analysis("no_reference", [METHOD, digest], partial(ClipFeatures, weights))
+    return Analysis("no_reference", [METHOD, len(COLUMNS), digest], partial(ClipFeatures, weights))
 
 
 def measure_videos(
