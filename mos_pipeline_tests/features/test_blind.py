@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image, ImageFilter
+from PIL import Image, ImageEnhance, ImageFilter
 
 from mos_pipeline.draft import draft_manifest
 from mos_pipeline.features import FeaturesOutcome, blind
@@ -182,12 +182,20 @@ def copies(request, public_data, tmp_path_factory):
         right, bottom = (side - margin for side in picture.size)
         return picture.crop((margin + x, margin + y, right + x, bottom + y))
 
-    clean = list(map(cropped, whole))
-    jolts = np.random.default_rng(0).integers(-margin, margin, (len(whole), 2))
+    def noisy(picture, sigma):
+        noise = sigma * random.standard_normal((picture.height, picture.width, 1), np.float32)
+        return Image.fromarray(np.uint8((picture + noise).round().clip(0, 255)))
+
+    clean, random = list(map(cropped, whole)), np.random.default_rng(0)
+    jolts = random.integers(-margin, margin, (len(whole), 2))
     for name, crf in (("clean", 16), ("coarse", 36), ("coarser", 48)):
         encode(folder / f"{name}.mp4", clean, crf)
     for name, radius in (("soft", 2), ("softer", 6)):
         encode(folder / f"{name}.mp4", [x.filter(ImageFilter.BoxBlur(radius)) for x in clean])
+    for name, sigma in (("noisy", 6), ("noisier", 18)):
+        encode(folder / f"{name}.mp4", [noisy(x, sigma) for x in clean], 24)
+    for name, gain in (("dark", 0.5), ("darker", 0.25)):
+        encode(folder / f"{name}.mp4", [ImageEnhance.Brightness(x).enhance(gain) for x in clean])
     encode(folder / "shaky.mp4", [cropped(x, *jolt) for x, jolt in zip(whole, jolts, strict=True)])
     encode(folder / "dropped.mp4", [clean[n - n % 5] for n in range(len(clean))])
     return folder
@@ -223,12 +231,11 @@ def test_real_photos_give_a_model_and_a_study_of_its_layers(photos):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("damage", ["coarse", "soft"])
-def test_the_photos_model_ranks_copies_of_real_videos(photos, copies, damage, request):
-    if damage == "coarse" and copies.name.startswith("cockatoo"):
-        reason = "in footage that is out of focus, a model of photos takes block edges for detail"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
-    paths = [copies / "clean.mp4", *sorted(copies.glob(f"{damage}*"))]
+@pytest.mark.parametrize(
+    "damage", ["coarse coarser", "soft softer", "noisy noisier", "dark darker"]
+)
+def test_the_photos_model_ranks_copies_of_real_videos(photos, copies, damage):
+    paths = [copies / f"{name}.mp4" for name in ("clean", *damage.split())]
     command = [BIN / "mos-pipeline", "score", photos.out / "models/blind.onnx", *paths]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     clean, worse, worst = pd.read_csv(io.StringIO(done.stdout)).score

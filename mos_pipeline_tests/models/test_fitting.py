@@ -186,3 +186,34 @@ def test_one_strong_feature_is_not_lost_among_thousands_of_weak_ones(sources):
     model = Regressor.fit(rows[:200], target[:200], np.arange(200) % sources)
     line = np.polyval(np.polyfit(rows[:200, 7], target[:200], 1), rows[200:, 7])
     assert np.std(run(model.onnx, rows[200:]) - target[200:]) < 1.1 * np.std(line - target[200:])
+
+
+def with_noise(share, cost, target_name="mos"):
+    """The file of a model in whose labels this share of clips is noisy, and loses `cost` points."""
+    random = np.random.default_rng(0)
+    other, is_noisy = random.normal(size=300), random.random(300) < share
+    rows = np.column_stack([other, 2 * is_noisy + random.uniform(0, 0.1, 300)]).astype(np.float32)
+    target, names = 60 + 8 * other - cost * is_noisy, ["other", "nr_noise"]
+    return Regressor.fit(rows, target, np.arange(300), names, target_name).onnx
+
+
+def at_noise(data, *levels):
+    return run(data, np.array([[0, level] for level in levels], np.float32))
+
+
+def test_damage_that_no_label_has_lowers_the_score_and_keeps_its_order_near_zero():
+    data = with_noise(0, 0)
+    clean, noisy, worse, worst = at_noise(data, 0.05, 2, 5, 6)
+    assert (clean, noisy) == pytest.approx((60, 60 - 15 * 1.9), abs=2)
+    assert 1 > worse > worst > 0
+    assert at_noise(data, np.nan, np.inf, -np.inf) == pytest.approx([60] * 3, abs=0.5)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.3])
+@pytest.mark.parametrize("cost", [-10, 0, 40])
+def test_labels_overrule_the_penalty_for_damage(share, cost):
+    assert at_noise(with_noise(share, cost), 0.05, 2.05) == pytest.approx([60, 60 - cost], abs=2)
+
+
+def test_only_peoples_scores_get_a_penalty_for_damage():
+    assert at_noise(with_noise(0, 0, "bitrate"), 0.05, 2) == pytest.approx([60, 60], abs=2)

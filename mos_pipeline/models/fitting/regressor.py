@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from onnx import TensorProto
 from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import threadpool_limits
 
@@ -21,7 +22,7 @@ from mos_pipeline.models.fitting import estimators
 from mos_pipeline.models.fitting.curve import fit_curve
 from mos_pipeline.models.fitting.graph import INPUT, GraphWriter
 from mos_pipeline.readers import cells
-from mos_pipeline.video.no_reference import block_of
+from mos_pipeline.video.no_reference import DAMAGE, block_of
 
 Fold = tuple[Codes, Codes]  # the rows to fit, and the rows to predict
 
@@ -40,6 +41,8 @@ _NEGLIGIBLE_IQR = 1e-6  # as a share of the feature's range
 _MAX_COMPONENTS = 384
 _WHITENING_POWER = -0.3  # full whitening, at -0.5, would raise noise to the level of the signal
 _VARIANCE_FLOOR = 0.05
+_USUAL_DAMAGE = 0.9  # the quantile in training, up to which damage is left to the labels alone
+_SOFT_FLOOR = 5  # points
 
 
 @dataclass(frozen=True)
@@ -117,9 +120,14 @@ class Regressor:
         at = np.arange(len(rows)) if at is None else at
         target, sources = target[at], sources[at] if np.ptp(sources[at]) else at
         limits = 0 if target.min() >= 0 else -np.inf, 100 if target.max() <= 100 else np.inf
-        mean, std = float(target.mean()), float(target.std()) or 1.0
-        target, names = (target - mean) / std, features or [""] * rows.shape[1]
+        node, names = GraphWriter(), features or [""] * rows.shape[1]
         is_subjective = target_name in SUBJECTIVE_TARGETS
+        damage = [n for n, name in enumerate(names) if name in DAMAGE and is_subjective]
+        if damage:  # What is learned makes up for the penalty wherever the labels disagree with it.
+            points, penalty = _penalty(node, rows[:, damage][at], damage, names)
+            target = target + points
+        mean, std = float(target.mean()), float(target.std()) or 1.0
+        target = (target - mean) / std
         is_metric = bool(direction(target_name))
         directions = np.array([*map(direction, names)]) * (is_subjective or direction(target_name))
 
@@ -133,7 +141,7 @@ class Regressor:
         plccs = target[drawn].astype(np.float32) @ sample / len(drawn)
         strength = plccs**2
 
-        node, terms, descriptions = GraphWriter(), list[str](), list[dict[str, object]]()
+        terms, descriptions = list[str](), list[dict[str, object]]()
         compressed = preprocessor.write(node)
 
         def inputs_along(axes: Floats) -> tuple[Matrix, str]:
@@ -164,7 +172,11 @@ class Regressor:
             terms.append(estimator.write(node, written))
             descriptions.append(estimator.description)
             is_used |= others
-        score = node("Clip", node("Add", node("Mul", node("Sum", *terms), std), mean), *limits)
+        score = node("Add", node("Mul", node("Sum", *terms), std), mean)
+        if damage:  # A hard floor would give all badly damaged clips the same score.
+            score = node("Div", node("Sub", score, penalty), _SOFT_FLOOR)
+            score, is_used[damage] = node("Mul", node("Softplus", score), _SOFT_FLOOR), True
+        score = node("Clip", score, *limits)
         description = descriptions[0] | ({"plus": descriptions[1]} if descriptions[1:] else {})
         return cls(node.finish(score, len(names)), description, preprocessor, is_used)
 
@@ -176,6 +188,22 @@ class Regressor:
     @cached_property
     def _session(self) -> Any:
         return open_session(self.onnx)
+
+
+def _penalty(
+    node: GraphWriter, values: Matrix, columns: list[int], names: Sequence[str]
+) -> tuple[Floats, str]:
+    """The points that unusual damage costs each training row, and the same in ONNX.
+
+    Labels with no noise or coarse encodes in them would teach a model to take both for detail.
+    """
+    costs = np.array([DAMAGE[names[column]] for column in columns])
+    usual = np.nanquantile(np.where(np.isfinite(values), values, np.nan), _USUAL_DAMAGE, axis=0)
+    points = np.nan_to_num(values - usual, posinf=0).clip(0) @ costs
+    taken = node("Gather", INPUT, node("Cast", columns, to=TensorProto.INT64), axis=1)
+    excess = node("Sub", taken, usual)
+    known = node("Where", node("Less", excess, np.inf), node("Relu", excess), 0)
+    return points, node("MatMul", known, costs[:, None])
 
 
 def _batches(at: Codes, rows: Matrix) -> list[Codes]:
@@ -193,8 +221,11 @@ def _strongest(strength: Matrix, among: cells.Mask, rows: int) -> cells.Mask:
 
 
 def _block_weights(names: Sequence[str], used: cells.Mask, strongest: Matrix) -> Floats:
-    """The backbone weighs as much as all other features, however many columns each has."""
-    in_backbone = np.array([block_of(name) is not None for name in names])
+    """The backbone weighs as much as all other features, however many columns each has.
+
+    `DAMAGE` counts with it. With more weight, a kernel would undo the penalty far from any label.
+    """
+    in_backbone = np.array([block_of(name) is not None or name in DAMAGE for name in names])
     blocks = (used & in_backbone, used & ~in_backbone)
     weights = sum(block / max(block.sum(), 1) for block in blocks)
     return weights + _STRONGEST_WEIGHT * strongest / (strongest.sum() or 1)
