@@ -34,8 +34,8 @@ from mos_pipeline.video.no_reference.weights import DIGEST, find_weights
 # Frame sizes, each at a streaming bitrate and at a camera's, in Mbit/s.
 BITRATES = {"960x540": (1.5, 5), "1920x1080": (4, 16), "3840x2160": (15, 50)}
 X264 = "-c:v libx264 -preset superfast -crf"
-# Each video's start in seconds, and the damage done to it. The first set was seen while the
-# features were chosen, and the second was not.
+# Each video's start in seconds, and the damage done to it. The first two sets were seen while
+# the features and the penalty were chosen, and the held-out one was not.
 SEEN = {
     "cockatoo.mp4": 0,
     "Seeking_30_480_1050.mp4": 0,
@@ -54,18 +54,41 @@ SEEN_DAMAGE = {
     "mpeg4": "-c:v mpeg4 -q:v 31",
     "noise": "-vf noise=alls=30:allf=t -c:v libx264 -preset ultrafast -crf 20",
 }
-NEW = {
+ALSO_SEEN = {
     "cockatoo.mp4": 8,
     "Seeking_30_480_1050.mp4": 3.2,
     "VID_20191220_170832.mp4": 0,
     "realshort.mp4": 0,
     "movie-hello.ogg": 4,
 }
-NEW_DAMAGE = {
+ALSO_SEEN_DAMAGE = {
     "gaussian": f"-vf gblur=sigma=1.5 {X264} 16",
     "x265": "-c:v libx265 -preset ultrafast -crf 42 -x265-params log-level=none:pools=1",
     "vp9": "-c:v libvpx-vp9 -deadline realtime -cpu-used 8 -crf 63 -b:v 0",
     "dark": f"-vf eq=brightness=-0.25:contrast=0.6 {X264} 16",
+}
+HELD_OUT = [
+    ("cockatoo.mp4", 4.5),
+    ("cockatoo.mp4", 11.5),
+    ("Seeking_30_480_1050.mp4", 4.6),
+    ("Seeking_10_288_375.mp4", 3.5),
+    ("movie-hello.ogg", 6.5),
+    ("VID_20191220_170832.mp4", 0.7),
+    ("realshort.mp4", 0.5),
+]
+SAMPLE = [(path, 0) for path in sorted(Path("data/sample/videos/sources").absolute().glob("*"))]
+VERYFAST = "-c:v libx264 -preset veryfast -crf"
+DARKER = "lutyuv=y=16+(val-16)*0.35:u=128+(val-128)*0.35:v=128+(val-128)*0.35"
+HELD_OUT_DAMAGE = {
+    "clean": f"{VERYFAST} 16",
+    "blur": f"-vf gblur=sigma=2.5 {VERYFAST} 16",
+    "x264": f"{VERYFAST} 41",
+    "mpeg2": "-c:v mpeg2video -q:v 24",
+    "x265": "-c:v libx265 -preset superfast -crf 39 -x265-params log-level=none:pools=1",
+    "vp8": "-c:v libvpx -deadline realtime -cpu-used 8 -qmin 55 -qmax 63 -b:v 100k",
+    "dark": f"-vf {DARKER} {VERYFAST} 16",
+    "noise": f"-vf noise=alls=12:allf=t {VERYFAST} 18",
+    "luma noise": f"-vf noise=c0s=45:c0f=t+u {VERYFAST} 23",
 }
 
 
@@ -106,12 +129,17 @@ def ranking(data: Path, folder: Path) -> None:
     """How many damaged copies of real videos the photos' model scores below the clean copy."""
     entry = {"path": str(data / "photos/scores.csv"), "clips": str(data / "photos/images")}
     run_of(folder, entry, models={"nr": {}}, splits={"val": 0.1, "test": 0.2}).build("model_nr")
-    for starts, damage, seconds in ((SEEN, SEEN_DAMAGE, 2.8), (NEW, NEW_DAMAGE, 1.5)):
+    for starts, damage, seconds in (
+        (SEEN.items(), SEEN_DAMAGE, 2.8),
+        (ALSO_SEEN.items(), ALSO_SEEN_DAMAGE, 1.5),
+        (HELD_OUT, HELD_OUT_DAMAGE, 1.4),
+        (SAMPLE, HELD_OUT_DAMAGE, 1.4),
+    ):
         copies, table = {"clean": f"{X264} 16"} | damage, {}
-        for name, start in starts.items():
+        for name, start in starts:
             source, span = data / "videos" / name, f"-ss {start} -t {seconds}"
-            paths = [encode(source, f"{span} {copies[c]}", folder / f"{c}.mp4") for c in copies]
-            table[name] = score_videos(folder / "out/models/nr.onnx", paths)
+            paths = [encode(source, f"{span} {copies[c]}", folder / f"{c}.mkv") for c in copies]
+            table[f"{source.name} {start}"] = score_videos(folder / "out/models/nr.onnx", paths)
         scores = pd.DataFrame(table, list(copies)).T
         scores.loc["below clean"] = scores.lt(scores.clean, axis=0).sum()
         print(scores.round(1).to_string())
