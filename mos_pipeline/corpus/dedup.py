@@ -175,10 +175,8 @@ def compute(work: Work) -> Outcome:
         with parquet_writer(target, schema, build) as writer:
             for batch in file.iter_batches(BATCH_ROWS, columns=schema.names):
                 writer.write(batch)
-                groups = pa.table(batch).group_by(["corpus", "winner_corpus"])
-                counted = groups.aggregate([([], "count_all")]).to_pydict()
-                for loser, winner, rows in zip(*counted.values(), strict=True):
-                    pairs[loser, winner] += rows
+                sides = (batch[name].to_numpy(False) for name in ("corpus", "winner_corpus"))
+                pairs.update(zip(*sides, strict=True))
     same = sum(rows for (loser, winner), rows in pairs.items() if loser == winner)
     largest = sorted(pairs.items(), key=lambda pair: (-pair[1], pair[0]))[:_PAIRS_SHOWN]
     losses = [{"corpus": a, "lost_to": b, "rows": rows} for (a, b), rows in largest]

@@ -45,7 +45,8 @@ def source_doubt(entry: Entry, shard: Path) -> Doubt | None:
     own, binding = entry.settings, next(iter(entry.bindings.values()))
     field = "content" if entry.content_is_name else "src"
     batches = pq.ParquetFile(shard).iter_batches(SAMPLE_ROWS, None, [field, "mos", "corpus_source"])
-    first = next(batches).filter(~pc.field("corpus_source").isin([*SCALE_CONVERSIONS]))
+    first = next(batches)
+    first = first.filter(pc.invert(pc.is_in(first["corpus_source"], pa.array(SCALE_CONVERSIONS))))
     if not len(first):
         return None
     others = [*binding.unexplained, *binding.kept.values()]
