@@ -301,9 +301,9 @@ def _describe(db: engine.Connection, shares: Splits | None) -> SplitsOutcome:
     for corpus in corpora:
         if corpus.pop("is_blind") and shares:
             outcome.warnings.append(
-                f"{corpus['corpus']} has no source information, so its clips are split one by one. "
-                "If clips share sources, set columns: {content: HEADER}, content_in_name or "
-                "content_in_table."
+                f"{corpus['corpus']} has no source information, so its clips are split one by one, "
+                "unless their footage matches. If clips share sources, set columns: "
+                "{content: HEADER}, content_in_name or content_in_table."
             )
         if empty := [name for name in _wanted(shares) if not corpus[name]]:
             outcome.warnings.append(

@@ -25,6 +25,7 @@ from mos_pipeline.manifest import Study
 from mos_pipeline.models.loading import LoadedModel
 from mos_pipeline.models.onnx_model import BATCH_ROWS
 from mos_pipeline.store.inputs import Inputs
+from mos_pipeline.video.no_reference import block_of
 
 FEW_CLUSTERS = 10  # below which a bootstrap's intervals cannot be trusted
 _LARGE_ERROR = 0.3  # RMSE, in deviations of the target
@@ -163,7 +164,7 @@ def _groups(study: Study, sample: StudySample, outcome: StudyOutcome) -> Mapping
     outcome.facts["grouping"] = (
         f"No groups were given, so features correlated at {STRONG_CORRELATION} or more were "
         f"grouped: {', '.join(groups) or 'none are'}."
-    )
+    ) + " A whole layer of the backbone is one row." * any(map(block_of, sample.model.columns))
     return groups
 
 

@@ -217,3 +217,15 @@ def test_labels_overrule_the_penalty_for_damage(share, cost):
 
 def test_only_peoples_scores_get_a_penalty_for_damage():
     assert at_noise(with_noise(0, 0, "bitrate"), 0.05, 2) == pytest.approx([60, 60], abs=2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_with_few_sources_no_single_channel_of_the_backbone_decides_the_score(seed):
+    """Among thousands, some channels follow the scores of six sources by chance."""
+    rng, sources = np.random.default_rng(seed), np.arange(360) // 6
+    names = ["nr_motion", *(f"nr_layer1_mean_{n:03}" for n in range(999))]
+    rows = rng.normal(size=(60, 1000))[sources].astype("f")
+    rows[:, 0] = rng.normal(size=360)
+    target = 50 + 6 * rows[:, 0] + 10 * rng.normal(size=60)[sources]
+    model = Regressor.fit(rows[:36], target[:36], sources[:36], names)
+    assert np.std(run(model.onnx, rows[36:]) - target[36:]) < 0.9 * np.std(target[36:])

@@ -115,7 +115,8 @@ class Regressor:
 
         Fidelity features, and with few sources the strongest others, go into a monotone curve. A
         kernel or a network learns from the rest, and never sees a fidelity feature. The names
-        tell which is which. Only the rows `at` are used, which spares a copy of them.
+        tell which is which. With few sources no channel of the backbone counts as strong, since
+        some follow any scores by chance. Only the rows `at` are used, which spares a copy of them.
         """
         at = np.arange(len(rows)) if at is None else at
         target, sources = target[at], sources[at] if np.ptp(sources[at]) else at
@@ -152,8 +153,10 @@ class Regressor:
             return np.concatenate(parts) - offset, node("Gemm", compressed, projection, -offset)
 
         others, is_used = (directions == 0) & (spread > 0), np.zeros(len(names), bool)
-        strongest = _strongest(strength, others, len(drawn))
-        if directions.any() or len(np.unique(sources)) < _FEW_SOURCES or not others.any():
+        is_few = len(np.unique(sources)) < _FEW_SOURCES
+        single = others & np.array([not (is_few and block_of(name)) for name in names])
+        strongest = _strongest(strength, single, len(drawn))
+        if directions.any() or (is_few and single.any()) or not others.any():
             used = np.flatnonzero(strongest | (directions != 0) if spread.any() else spread == 0)
             inputs, written = inputs_along(np.arange(len(names))[:, None] == used)
             signs = np.where(directions, directions, np.sign(plccs) * (abs(plccs) >= _CLEAR_PLCC))
@@ -162,7 +165,7 @@ class Regressor:
             descriptions.append(curve.description)
             is_used[used] = (abs(curve.hidden) @ curve.outputs + abs(curve.line))[:-1] > 0
             target = target - curve.predict(inputs)
-        if not terms or others.sum() > _STRONGEST:
+        if not terms or others.sum() > min(single.sum(), _STRONGEST):
             weights, power = 1.0 * others, _WHITENING_POWER
             if others.sum() > _MANY_FEATURES:  # whitening would undo these weights
                 weights, power = _block_weights(names, others, strongest * strength**2), 0
