@@ -67,9 +67,10 @@ VOTE_FIELDS = {field: words for field, words in CLIP_FIELDS.items() if field not
     "rater": Words(" ".join(f"{word} {word}id" for word in sorted(RATERS))),
     "is_reference": Words("isref", "hiddenreference hiddenref"),
 }
+_SIDES = "video{0} {0}video clip{0} {0}clip"
 PAIR_FIELDS = {
-    "a": Words("clipa videoa itema srca conditiona left first"),
-    "b": Words("clipb videob itemb srcb conditionb right second"),
+    "a": Words("clipa videoa itema srca conditiona left first", _SIDES.format("left")),
+    "b": Words("clipb videob itemb srcb conditionb right second", _SIDES.format("right")),
     "winner": Words("preferred chosen choice"),
     "loser": Words(),
     "a_won": Words(rare="awins isaselected"),
@@ -147,6 +148,7 @@ CONDITIONS = _set(
 SOURCES = _set("src source seq sequence scene content original ref reference")
 QUALITY_METRICS = _set("psnr ssim vmaf lpips niqe brisque")
 METRICS = QUALITY_METRICS | _set("si ti size frames")
+GENRES = _set("genre category class type")
 SETTINGS = CONDITIONS | SOURCES | METRICS  # never a viewer's score
 # What a form asks of the person who fills it in.
 PERSONAL = _set("timestamp email mail age gender sex")
@@ -174,9 +176,9 @@ SOURCE_HEADER = SOURCES | _set("id no nr num number name file img image video")
 # What marks a vote or comparison as one to leave out or to count, as a header or in a cell.
 UNCOUNTED = _set(
     "training train practice warm warmup dummy stabilizing stabilising rejected reject excluded "
-    "exclude discarded invalid outlier gold trap trapping"
+    "exclude discarded invalid outlier failed gold trap trapping"
 )
-COUNTED = _set("approved accepted valid")
+COUNTED = _set("approved accepted passed valid")
 # Among labels, only such headers mark rows: a genre may be `practice`, and the rest mean a split.
 LABEL_MARKS = (UNCOUNTED | COUNTED | _set("status state phase")) - _set("train training valid gold")
 FILLERS = _set("is in to for set")

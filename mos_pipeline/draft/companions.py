@@ -52,20 +52,19 @@ class Companions:
 
     def add_sources(self, entry: Proposal) -> None:
         """Find the entry's sources, if need be in a table that lists its clips beside them."""
-        entry.add_sources(self.videos, self._source_tables(entry))
-        if table := entry.settings.get("content_in_table"):
-            self.unused.pop(table["path"] if isinstance(table, dict) else table, None)
+        if name := entry.add_sources(self.videos, self._source_tables(entry)):
+            self.unused.pop(name, None)
 
     def _near(self, entry: Proposal) -> dict[str, Preview]:
         """The other tables, less those that have a twin, with one header, nearer to the entry."""
-        others = {name: each for name, each in self.tables.items() if name not in entry.paths}
+        others = {name: each for name, each in self.tables.items() if name not in entry.tables}
         own, nearest = posixpath.dirname(entry.paths[0]), dict[tuple[str, ...], int]()
         shared = {name: len(posixpath.commonpath([own, name])) for name in others}
         for name in sorted(others, key=shared.__getitem__):
             nearest[*others[name].table.columns] = shared[name]
         return {n: each for n, each in others.items() if shared[n] == nearest[*each.table.columns]}
 
-    def _source_tables(self, entry: Proposal) -> Iterator[object]:
+    def _source_tables(self, entry: Proposal) -> Iterator[tuple[str, object]]:
         """The values of `content_in_table` that are worth a trial: a path, then with columns."""
         for name, sample in self._near(entry).items():
             binding, known = sample.binding, sample.headed("content", "reference")
@@ -78,7 +77,7 @@ class Companions:
             for at in headed:
                 if FEWEST_SOURCES <= binding.distinct(at) < binding.distinct(src):
                     columns = {"src": binding.spelling(src), "content": binding.spelling(at)}
-                    yield from (name, {"path": name, "columns": columns})
+                    yield from ((name, sample.setting()), (name, sample.setting(columns=columns)))
 
     def _add_raters(self, entry: Proposal) -> None:
         """The raters that a table of its own marks as rejected."""
@@ -105,14 +104,21 @@ class Companions:
                 continue
             keys = [key for key, (yes, _) in headers.LISTING.items() if file_words(name) & yes]
             is_part = clips <= MOST * len(entry.clips)
-            if file_words(name) & headers.SPLIT_NAMES.keys():
+            if file_words(name) & headers.SPLIT_NAMES.keys() and not sample.sheet:
                 of_splits.append(name)
             elif clips and is_part and not (keys or sample.numbers or sample.headed("split")):
                 unclear.append(name)
             if keys and is_part:
-                _append(entry, keys[0], name, "by its name, and the clips in it")
+                key, why = keys[0], "by its name, and the clips in it"
             elif sample.headed("split") and not sample.numbers:
-                _append(entry, "test_list", name, "it gives the clips' splits")
+                key, why = "test_list", "it gives the clips' splits"
+            else:
+                continue
+            if sample.sheet:
+                why = f"save {name} as a file of its own and give its path, or delete this"
+                entry.guess(key, entry.settings.get(key), why, is_sure=False)
+            else:
+                _append(entry, key, name, why)
         if "val" in (stated := splits_by_file(entry.name, of_splits)).values():
             entry.guess("test_list", [*stated], "a list for each split")
         for name in entry.lists:
@@ -136,13 +142,13 @@ class Companions:
                 and sample.numbers
                 and name not in {*self.scored, *entry.lists}
             ):
-                item: dict[str, object] = {"path": name}
+                item: dict[str, object] = {}
                 if not has_parts and at not in sample.headed("src"):
                     item["columns"] = {"src": sample.binding.spelling(at)}
                 for score in sample.headed("mos")[:1]:
-                    item["rename"] = {table.columns[score]: Path(name).stem}
-                    entry.metrics.add(Path(name).stem)
-                _append(entry, "features", item if len(item) > 1 else name, "numbers for its clips")
+                    item["rename"] = {table.columns[score]: sample.sheet or Path(name).stem}
+                    entry.metrics.add(sample.sheet or Path(name).stem)
+                _append(entry, "features", sample.setting(**item), "numbers for its clips")
                 entry.metrics.update(sample.metrics())
             elif table.is_grid or table.has_header or _rows(sample) != size:
                 continue
@@ -150,7 +156,8 @@ class Companions:
                 self.unused[name] = "it has no names, and fits several entries"
                 continue
             else:
-                _append(entry, "features", name, "a row for each label, taken to be in their order")
+                why = "a row for each label, taken to be in their order"
+                _append(entry, "features", sample.setting(), why)
             self.unused.pop(name, None)
 
     def _add_logs(self, entry: Proposal) -> None:

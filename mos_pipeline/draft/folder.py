@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mos_pipeline.base.errors import Refusal
+from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.text import normalised
 from mos_pipeline.catalog import headers
 from mos_pipeline.catalog.names import (
@@ -21,7 +21,7 @@ from mos_pipeline.catalog.names import (
 from mos_pipeline.catalog.scales import PERCENT_ACR, SCALE_CONVERSIONS
 from mos_pipeline.draft.companions import Companions
 from mos_pipeline.draft.proposal import Proposal
-from mos_pipeline.draft.tables import MOST, Layout, Preview, file_words
+from mos_pipeline.draft.tables import MOST, Layout, Preview, file_words, sheets_of
 from mos_pipeline.manifest import identifier
 from mos_pipeline.store.files import LocalFile
 from mos_pipeline.store.inputs import Inputs
@@ -43,14 +43,12 @@ class Survey:
         self.unused = dict.fromkeys(_walk(folder, out), "")
         self._videos = [name for name in self.unused if is_clip_file(name)]
         self._logs: dict[str, Preview] = {}  # each with the first log of its kind
-        self._tables = dict(self._open(filter(_TABLE.search, self.unused)))
+        self._tables = dict(self._open([*filter(_TABLE.search, self.unused)]))
         self._layouts = {name: each.layouts() for name, each in self._tables.items()}
         # What viewers said must never become a feature. A metric's score is headed alike.
         self._scored = {name for name in self._tables if self._holds_scores(name)}
         is_clear = any(ways[0].is_evident for ways in self._layouts.values() if ways)
-        workbooks = [[name] for name, why in self.unused.items() if why and _WORKBOOK.search(name)]
-        groups = [*self._groups(), *workbooks]
-        found = [each for paths in groups if (each := self._propose(paths, is_clear))]
+        found = [each for names in self._groups() if (each := self._propose(names, is_clear))]
         # Votes say more than their means, and a MOS more than a score.
         found.sort(key=lambda e: ("kind" not in e.settings, _score(e) != "mos", -len(e.clips)))
         self.entries: list[Proposal] = []
@@ -61,7 +59,7 @@ class Survey:
         for entry in self.entries:
             others.add_all(entry, [len(each.clips) for each in self.entries])
 
-    def _open(self, names: Iterator[str]) -> Iterator[tuple[str, Preview]]:
+    def _open(self, names: list[str]) -> Iterator[tuple[str, Preview]]:
         logs: dict[bytes, Preview] = {}
         opened = 0
         for name in sorted(names, key=lambda name: name.count("/")):
@@ -69,7 +67,13 @@ class Survey:
                 with (self._folder / name).open("rb") as stream:
                     opening = stream.read(_LOG_OPENING)
                 if opening not in logs and (opened := opened + 1) <= _MOST_TABLES:
-                    sample = Preview(LocalFile.at(self._folder / name, name))
+                    file = LocalFile.at(self._folder / name, name)
+                    if sheets := _WORKBOOK.search(name) and sheets_of(file):
+                        del self.unused[name]
+                        self.unused |= dict.fromkeys(sheets, "")
+                        yield from sheets.items()
+                        continue
+                    sample = Preview(file)
                     if sample.table.is_log or (sample.headed("frame") and not sample.text):
                         logs[opening] = sample
                     else:
@@ -108,35 +112,36 @@ class Survey:
         has_summary = any(each and each <= headers.SUMMARIES for each in words)
         return bool(ways and (ways[0].is_evident or "kind" in ways[0].settings or has_summary))
 
-    def _propose(self, paths: list[str], must_be_evident: bool) -> Proposal | None:
-        """The entry for some files: a built-in corpus, or the first layout that leaves no doubt."""
-        first, place = self._folder / paths[0], normalised(f"{self._folder.name}/{paths[0]}")
+    def _propose(self, names: list[str], must_be_evident: bool) -> Proposal | None:
+        """The tables' entry: a built-in corpus, or the first layout that leaves no doubt."""
+        tables = [self._tables[name] for name in names]
+        paths = [*dict.fromkeys(each.path for each in tables)]
+        sheets = [*dict.fromkeys(each.sheet for each in tables if each.sheet)]
+        place = normalised(f"{self._folder.name}/{paths[0]}")
         for name in (name for name in SCALE_CONVERSIONS if normalised(name) in place):
-            (built_in := Proposal(name, paths, self._inputs)).read()
+            (built_in := Proposal(name, names, paths, self._inputs)).read()
             if not built_in.is_assumed and [*built_in.settings] == ["path"]:
                 built_in.guess(
                     "path", built_in.settings["path"], "the built-in corpus, by the name"
                 )
-                self._scored.update(paths)
-                return built_in
+                # The corpus knows its sheet, and the workbook's others have no use.
+                built_in.tables = [n for n, each in self._tables.items() if each.path in paths]
+                self._scored.update(built_in.tables)
+                return built_in if built_in.tables[0] in names else None
         shared = self._folder / posixpath.commonpath(paths)
-        name = re.sub(r"\W", "_", shared.name if paths[1:] else first.stem)
-        name = name.lower().strip("_")[:60] or "lab"
-        if paths[0] not in self._tables:
-            workbook = Proposal(name, paths, self._inputs)
-            workbook.guess("sheet", None, self.unused[paths[0]], is_sure=False)
-            return workbook
-        if not (ways := self._layouts[paths[0]]):
-            self.unused[paths[0]] = "no column looks like a score, or names the clips"
+        words = [shared.name if paths[1:] else shared.stem, *sheets * (len(names) == 1)]
+        name = re.sub(r"\W", "_", " ".join(words)).lower().strip("_")[:60] or "lab"
+        if not (ways := self._layouts[names[0]]):
+            self.unused[names[0]] = "no column looks like a score"
         if not ways or (must_be_evident and not ways[0].is_evident):
             return None
-        if _share_names([self._tables[each] for each in paths]):
+        if _share_names(tables):
             ways = [Layout({"kind": "votes"}, "a file for each rater")]
-        table, tried = self._tables[paths[0]], []
-        text = (table.cells[at].drop_null().unique() for at in table.text)
-        names = max(text, key=len, default=pa.array([], pa.string()))
+        text = (tables[0].cells[at].drop_null().unique() for at in tables[0].text)
+        clips, tried = max(text, key=len, default=pa.array([], pa.string())), []
         for way in ways:
-            tried.append(proposal := Proposal(name, paths, self._inputs).lay_out(way, names))
+            proposal = Proposal(name, names, paths, self._inputs, sheets).lay_out(way, clips)
+            tried.append(proposal)
             roles = proposal.binding.roles().values() if proposal.binding else ()
             if not proposal.is_assumed and (not way.settings or "rater" in roles):
                 return proposal
@@ -151,25 +156,26 @@ class Survey:
             if not len(found) or np.mean(found >= 0) <= MOST:
                 if is_built_in:
                     entry.settings["path"] = entry.paths = entry.paths + new.paths
-                    return self._use(new.paths)
+                    return self._use(new.tables)
             elif entry.settings.get("kind") == "pairs" != new.settings.get("kind"):
-                if new.settings.get("scale") == PERCENT_ACR.setting and not new.unknown:
+                is_sure = not (new.unknown or new.sheets)  # `anchors` takes no sheet
+                if new.settings.get("scale") == PERCENT_ACR.setting and is_sure:
                     entry.guess("anchors", path, "known scores of some of the compared clips")
-                    return self._use(new.paths)
+                    return self._use(new.tables)
             elif is_built_in or (same := _same_scores(entry, new, found)) == 1:
-                self.unused[new.paths[0]] = f"it repeats the clips of {entry.name}"
+                self.unused[new.tables[0]] = f"it repeats the clips of {entry.name}"
                 return None
             elif not new.is_evident or same > MOST or _may_be_one_test(entry, new):
                 why = (
-                    f"{path} has the clips of {entry.name}. Give its path here if it is another "
-                    "test, or there if it has more raters, or under `features` there if a metric "
-                    "wrote it; otherwise delete this entry"
+                    f"{some(new.tables)} has the clips of {entry.name}. Give its path here if it "
+                    "is another test, or there if it has more raters, or under `features` there "
+                    "if a metric wrote it; otherwise delete this entry"
                 )
                 new.guess("path", path, why, is_sure=False)
         while new.name in (entry.name for entry in self.entries):
             new.name = f"{identifier(Path(new.paths[0]).parent.name)}_{new.name}"[-80:]
         self.entries.append(new)
-        return self._use(new.paths)
+        return self._use(new.tables)
 
     def _use(self, names: Iterable[str]) -> None:
         for name in names:

@@ -44,8 +44,10 @@ class Proposal:
     """
 
     name: str
+    tables: list[str]  # as the survey names them
     paths: list[str]
     inputs: Inputs
+    sheets: Sequence[str] = ()
     is_evident: bool = True  # see `Layout`
     settings: dict[str, Any] = field(default_factory=dict)
     comments: dict[str, str] = field(default_factory=dict)
@@ -58,6 +60,8 @@ class Proposal:
 
     def __post_init__(self) -> None:
         self.settings["path"] = self.paths if self.paths[1:] else self.paths[0]
+        if self.sheets:
+            self.settings["sheet"] = self.sheets if self.sheets[1:] else self.sheets[0]
         self._files = ShardFiles(self.inputs.scratch / "rows", self.inputs.scratch / "drops")
 
     def guess(self, key: str, value: object, why: str, *, is_sure: bool = True) -> None:
@@ -123,8 +127,13 @@ class Proposal:
             for key, value in remedy.settings.items():
                 self.guess(key, value, remedy.when)
 
-    def add_sources(self, videos: Sequence[str], tables: Iterable[object]) -> None:
-        """Find the sources: in a column, one of the `tables`, the videos' names, or the clips'."""
+    def add_sources(
+        self, videos: Sequence[str], tables: Iterable[tuple[str, object]]
+    ) -> str | None:
+        """Find the sources: in a column, one of the `tables`, the videos' names, or the clips'.
+
+        The tables are names with their settings. Returns the name of one that is taken.
+        """
         if not (self.entry and (binding := self.binding)):
             return None
         if len(self.column("content").drop_null()) and not binding.content_is_name:
@@ -137,19 +146,23 @@ class Proposal:
             key = "reference" if binding.of_files([at]) else "content"
             columns = self.settings.get("columns", {}) | {key: binding.spelling(at)}
             self.guess("columns", columns, f"{binding.listed([at])} is the source")
-            return self.read()
-        for table in tables:
+            self.read()
+            return None
+        for name, table in tables:
             self.settings["content_in_table"] = table
             self._follow()
             if self.entry:
-                return self.guess("content_in_table", table, "it gives each clip's source")
+                self.guess("content_in_table", table, "it gives each clip's source")
+                return name
             del self.settings["content_in_table"]
             self._follow()
         if pattern := _pattern_by_videos(names.to_pylist(), videos):
             self.guess("content_in_name", pattern, "each name begins with that of a video")
         elif likely := next((each for each in remedies if each.is_likely), None):
             self.guess("content_in_name", likely.settings["content_in_name"], likely.when)
-        return self.read() if "content_in_name" in self.settings else None
+        if "content_in_name" in self.settings:
+            self.read()
+        return None
 
     def keep_metrics(self) -> None:
         """With no other features, use the metrics that stand beside the scores."""

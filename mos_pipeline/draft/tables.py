@@ -6,6 +6,7 @@ down for a person to see.
 
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import permutations
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.statistics import Floats
 from mos_pipeline.base.text import normalised
 from mos_pipeline.catalog import headers
@@ -23,6 +25,7 @@ from mos_pipeline.ingest.binder import Binder, Binding, numbered_series
 from mos_pipeline.ingest.vote_columns import agreeing, grades
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import cells, open_table
+from mos_pipeline.readers.workbook import visible_sheets
 from mos_pipeline.store.files import InputFile
 
 _FIELDS = headers.FEATURE_FIELDS | headers.PAIR_FIELDS | headers.VOTE_FIELDS | headers.CLIP_FIELDS
@@ -45,8 +48,9 @@ class Layout(NamedTuple):
 class Preview:
     """The first rows of a table of any kind, with its columns of text and of numbers."""
 
-    def __init__(self, file: InputFile) -> None:
-        plain = Corpus(path=[file.name])
+    def __init__(self, file: InputFile, sheet: str | None = None) -> None:
+        self.path, self.sheet = file.name, sheet
+        plain = Corpus(path=[file.name], sheet=[sheet] if sheet else None)
         binder = Binder("", plain, _FIELDS, ["src", "mos"], ["a", "b"])
 
         def judge(row: Sequence[str]) -> float:
@@ -67,6 +71,11 @@ class Preview:
         self.numbers = {at: grades(sample[at]) for at in self.binding.numeric(self.cells, grades)}
         self.text = [at for at in self.cells if at not in self.numbers]
         self.whole = [at for at in self.numbers if not (self.numbers[at] % 1 > 0).any()]
+
+    def setting(self, **more: object) -> object:
+        """The table as a manifest names it beside the labels: by its path, if that will do."""
+        more = ({"sheet": self.sheet} if self.sheet else {}) | more
+        return {"path": self.path} | more if more else self.path
 
     def headed(self, *fields: str) -> list[int]:
         """The columns that have a known header of one of these fields."""
@@ -123,7 +132,9 @@ class Preview:
         else:
             why = f"votes, if these are raters: {binding.listed(panel)}? {headers.RESHAPE}"
             return [self._votes(panel, why)._replace(is_evident=False, is_sure=False)]
-        has_votes = any(not is_note(titles[at]) for at in free)
+        has_votes = any(
+            not is_note(titles[at]) for at in {*free} - {*self.worded(headers.LABEL_MARKS)}
+        )
         return [votes, labels] if is_scored else [votes] * has_votes
 
     def _votes(self, panel: list[int], why: str) -> Layout:
@@ -148,6 +159,16 @@ class Preview:
             return None
         unknown = {key: at for key, at in found.items() if self.headed(key) != [at]}
         return binding.offer("", False, (), **unknown).settings
+
+
+def sheets_of(file: InputFile) -> dict[str, Preview]:
+    """A workbook's tables if it has several, each under a name like `study.xlsx[Votes]`."""
+    found = {}
+    for sheet in sheets if len(sheets := visible_sheets(file)) > 1 else ():
+        with suppress(Refusal):  # it holds no table
+            if (sample := Preview(file, sheet)).cells:
+                found[f"{file.name}[{sheet}]"] = sample
+    return found if len(found) > 1 else {}
 
 
 def file_words(path: str) -> set[str]:

@@ -62,7 +62,9 @@ class Entry:
         self.other_bindings = [each for listed in self.lists.values() for each in listed.bindings]
         has_videos = self.files and settings.clips and not self.is_trial
         self.videos = Videos(name, settings, inputs) if has_videos else None
+        sheets = [sheet.strip().casefold() for sheet in settings.sheet or ()]
         self._splits = splits_by_file(name, [file.name for file in self.files])
+        self._sheet_splits = splits_by_file(name, sheets)
 
     def bind(self, binder: Binder, table: Table, late: Collection[int] = ()) -> Binding:
         """Bind a label file, raise the doubts that any kind may have, and record the binding."""
@@ -131,7 +133,9 @@ class Entry:
                 contents.fill_down(rows)
             if "reference" in rows.fields and "content" not in rows.fields:
                 rows.fields["content"] = rows["reference"]
-            rows.fields["input_split"] = fields.stated_splits(rows, self._splits.get(table.name))
+            of_sheet = self._sheet_splits.get((block.sheet or "").strip().casefold())
+            split = self._splits.get(table.name, of_sheet)
+            rows.fields["input_split"] = fields.stated_splits(rows, split)
             yield rows, block
         if contents.heads_groups:
             self.outcome.facts["content"] = "given once for each group of rows, and filled down"
@@ -190,7 +194,8 @@ class Entry:
             self.other_bindings.append(binding := binder.bind(binder.open(file)))
             if not {*needed} <= binding.fields.keys():
                 header = ",".join(needed)
-                raise Refusal(f"{self.name}: {file.name} needs the header {header}. Add it.")
+                remedy = "Add it" + ", or name those `columns`" * (key == "content_in_table")
+                raise Refusal(f"{self.name}: {file.name} needs the header {header}. {remedy}.")
             parts.append(Rows.beside(binding))
             if not len(parts[-1]):
                 raise Refusal(f"{self.name}: {file.name} has no rows. Fill it, or remove {key}.")

@@ -36,7 +36,8 @@ PATTERNS = (
     r"[_ -]([^_ .-]+)(?:\.\w+)?$",  # 720_park.mkv
     r"[/\\]([^/\\]+)$",  # low/park.mp4
 )
-_MOST_PATTERNS = 3
+_EXTENSION = r"(?:\.\w+)?"
+_MOST_PATTERNS, _MOST_ENDINGS = 3, 50
 FEWEST_SOURCES = 5  # fewer groups may be codecs, sizes or websites
 
 
@@ -82,7 +83,7 @@ def source_columns(binding: Binding, columns: Iterable[int]) -> Iterator[int]:
         leads = all(str(a).startswith(str(b)) for a, b in zip(names, values, strict=True))
         is_headed = words & headers.SOURCES and words <= headers.SOURCE_HEADER
         is_website = words == {"source"} and groups < FEWEST_SOURCES and not binding.of_files([at])
-        is_genre = groups < FEWEST_SOURCES or words & headers.CONDITIONS
+        is_genre = groups < FEWEST_SOURCES or words & (headers.CONDITIONS | headers.GENRES)
         if (leads and (is_headed or not is_genre)) or (is_headed and not is_website):
             yield at
 
@@ -95,7 +96,7 @@ def _patterns(names: pa.Array, scores: Floats) -> Iterator[tuple[str, list[str],
     """
     found: dict[bytes, tuple[str, Codes, list[str], bool]] = {}
     unnumbered = _without_ids(names)
-    for pattern in PATTERNS:
+    for pattern in (*_patterns_of_copies(names), *PATTERNS):
         if 2 * (fits := cells.matches(names, pattern)).sum() <= len(names):
             continue
         before, group, after = re.split(r"(\((?!\?).*?\))", pattern)
@@ -110,7 +111,8 @@ def _patterns(names: pa.Array, scores: Floats) -> Iterator[tuple[str, list[str],
             means = np.bincount(source, scores) / np.bincount(source)
             are_levels = bool(2 * means[source].var() > scores.var())
             key, spelled = source.tobytes(), sources.to_pylist()
-            if key not in found or _lack_one_ending(spelled, found[key][2]):
+            is_first = key not in found or found[key][0] not in PATTERNS
+            if is_first or _lack_one_ending(spelled, found[key][2]):
                 found[key] = pattern, source, spelled, are_levels
 
     def faults(candidate: tuple[str, Codes, list[str], bool]) -> tuple[bool, bool, bool]:
@@ -125,6 +127,15 @@ def _patterns(names: pa.Array, scores: Floats) -> Iterator[tuple[str, list[str],
     for each in sorted(found.values(), key=faults):
         are_levels, _, is_part = faults(each)
         yield each[0], each[2], len(each[2]) >= FEWEST_SOURCES and not (are_levels or is_part)
+
+
+def _patterns_of_copies(names: pa.Array) -> list[str]:
+    """The pattern for names that extend another clip's, as `a_x1_cbr.mp4` does `a_x1.mp4`."""
+    bare = {re.sub(_EXTENSION + "$", "", name) for name in names.to_pylist()}
+    cuts = ((name, mark.start()) for name in sorted(bare) for mark in re.finditer("[_-]", name))
+    uses = Counter(name[at:] for name, at in cuts if name[:at] in bare)
+    endings = [end for end, _ in uses.most_common(_MOST_ENDINGS) if re.fullmatch(r"[\w-]+", end)]
+    return [f"^(.+?)(?:{'|'.join(endings)})?{_EXTENSION}$"] * bool(endings)
 
 
 def _recurs(codes: Codes) -> cells.Mask:

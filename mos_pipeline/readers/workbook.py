@@ -52,6 +52,17 @@ def open_workbook(file: InputFile, options: Options) -> Table:
         ) from None
 
 
+def visible_sheets(file: InputFile) -> list[str]:
+    """The names of a workbook's sheets, less the hidden ones; none if it cannot be opened."""
+    data = streams.whole(file, limits.DOCUMENT_BYTES)
+    try:
+        _unzipped(file.name, data)
+        sheets = _visibility(CalamineWorkbook.from_filelike(io.BytesIO(data)))
+    except (CalamineError, zipfile.BadZipFile):
+        return []
+    return [sheet for sheet, is_visible in sheets.items() if is_visible]
+
+
 def _unzipped(name: str, data: bytes) -> dict[str, bytes]:
     """The XML of a zipped workbook, if it is within the limits."""
     if not data.startswith(b"PK"):
@@ -92,12 +103,16 @@ def _as_shown(rows: list[list[Any]], data: bytes, parts: dict[str, bytes], sheet
                     row[at] = f"{row[at]:0{len(zeros[1])}.0f}" if zeros else row[at]
 
 
-def _choose(name: str, workbook: CalamineWorkbook, options: Options) -> list[str]:
-    is_visible = {
+def _visibility(workbook: CalamineWorkbook) -> dict[str, bool]:
+    return {
         sheet.name: sheet.visible == SheetVisibleEnum.Visible
         for sheet in workbook.sheets_metadata
         if sheet.typ == SheetTypeEnum.WorkSheet
     }
+
+
+def _choose(name: str, workbook: CalamineWorkbook, options: Options) -> list[str]:
+    is_visible = _visibility(workbook)
     names = {sheet.strip().casefold(): sheet for sheet in is_visible}
     if not names:
         raise CalamineError("it has no worksheet")

@@ -127,3 +127,79 @@ def test_hidden_references_may_lie_among_the_encodes(project):
     entry = only_entry(project, {"mos.csv": LABELS.assign(clip=names), **videos("v/", names)})
     assert entry["clips"] == entry["references"] == "v"
     assert f"{len(SOURCES)} of {len(SOURCES)} sources" in project.draft
+
+
+STIMULI = CLIPS[["content", "crf"]].rename(columns={"content": "source"}).assign(video=CODED)
+SCORES = pd.DataFrame({"video": CODED, "MOS": MOS})
+
+
+def test_the_sheets_of_a_workbook_are_tables_of_their_own(project):
+    metrics, notes = SCORES[["video"]].assign(vmaf=VMAF), [["Seat", "Screen"], [1, "left"]]
+    book = workbook(Notes=notes, MOS=rows(SCORES), Stimuli=rows(STIMULI), Metrics=rows(metrics))
+    entry = only_entry(project, {"study.xlsx": book})
+    assert entry["sheet"] == "MOS"
+    assert {"path": "study.xlsx", "sheet": "Metrics"} in entry["features"]
+    assert "study.xlsx[Notes]" in project.draft.split("Not used")[1]
+    assert_is_the_test(project)
+
+
+def test_a_sheet_for_each_screen_is_an_entry_for_each(project):
+    book = workbook(TV=rows(LABELS), Phone=rows(LABELS.assign(mos=MOS[::-1])))
+    entries = drafted(project, {"mos.xlsx": book})["corpora"]
+    assert {name: each["sheet"] for name, each in entries.items()} == {
+        "mos_tv": "TV",
+        "mos_phone": "Phone",
+    }
+
+
+def test_a_sheet_for_each_rater_is_drafted_as_one_entry(project):
+    sheets = {name: rows(own[["clip", "vote"]]) for name, own in VOTES.groupby("rater")}
+    assert only_entry(project, {"a.xlsx": workbook(**sheets)})["sheet"] == sorted(RATERS)
+    assert_is_the_test(project)
+
+
+def test_sheets_named_train_and_test_give_the_official_split(project):
+    book = workbook(Train=rows(LABELS[:36]), Test=rows(LABELS[36:]))
+    assert only_entry(project, {"mos.xlsx": book})["sheet"] == ["Train", "Test"]
+    clips = assert_is_the_test(project)
+    assert {*clips.query("split == 'test'")["src"]} == {*LABELS["clip"][36:]}
+
+
+GENRES = ["Gaming", "Sports", "Lecture", "Vlog", "Animation", "News"]
+
+
+def test_a_genre_that_begins_the_names_is_not_their_source(project):
+    genres = GENRES * 8
+    names = [f"{genre}_720P-{at * 7919 % 65536:04x}" for at, genre in enumerate(genres)]
+    table = pd.DataFrame({"vid": names, "category": genres, "mos": MOS})
+    assert "columns" not in only_entry(project, {"mos.csv": table})
+
+
+def test_an_original_and_the_copies_that_extend_its_name_are_one_source(project):
+    originals = [f"{genre}_720P-{at * 7919 % 65536:04x}" for at, genre in enumerate(GENRES * 2)]
+    names = [f"{name}{end}.mp4" for name in originals for end in ("", "_cbr", "_vod", "_vod_lb")]
+    drafted(project, {"mos.csv": pd.DataFrame({"video": names, "mos": MOS})})
+    assert_is_the_test(project)
+
+
+@pytest.mark.parametrize(
+    ("header", "kept", "rejected"),
+    [("passed_screening", "yes", "no"), ("failed", 0, 1), ("status", "passed", "failed")],
+)
+def test_raters_who_failed_a_screening_are_left_out(project, header, kept, rejected):
+    people = pd.DataFrame({"subject": [*RATERS, "zed"], header: [kept] * 6 + [rejected]})
+    files = {"votes.csv": pd.concat([VOTES, CHEAT]), "subjects.csv": people}
+    assert only_entry(project, files)["exclude_raters"] == ["zed"]
+
+
+@pytest.mark.parametrize("sides", [("video_left", "video_right"), ("Left clip", "Right clip")])
+def test_compared_clips_may_be_headed_by_their_side(project, sides):
+    names = CLIPS["clip"][:4]
+    shown = [(a, b, side) for a in names for b in names for side in ("left", "right") if a != b]
+    only_entry(project, {"pairs.csv": pd.DataFrame(shown, columns=[*sides, "choice"])})
+    assert "no column is headed" not in project.draft
+
+
+def test_a_sheet_of_clips_to_drop_is_asked_about(project):
+    book = workbook(MOS=rows(LABELS), Excluded=rows(LABELS[["clip"]][:3]))
+    assert only_entry(project, {"study.xlsx": book})["exclude"] == "???"
