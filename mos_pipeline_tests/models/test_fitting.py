@@ -229,3 +229,19 @@ def test_with_few_sources_no_single_channel_of_the_backbone_decides_the_score(se
     target = 50 + 6 * rows[:, 0] + 10 * rng.normal(size=60)[sources]
     model = Regressor.fit(rows[:36], target[:36], sources[:36], names)
     assert np.std(run(model.onnx, rows[36:]) - target[36:]) < 0.9 * np.std(target[36:])
+
+
+@pytest.mark.parametrize("freeze_cost", [0, 15])
+def test_with_few_sources_size_and_motion_count_only_if_they_follow_the_scores(freeze_cost):
+    """They differ from source to source, and would otherwise drown out the backbone."""
+    rng, sources = np.random.default_rng(0), np.arange(360) // 6
+    plain = [f"nr_{name}" for name in ("width", "height", "framerate", "motion", "frozen_share")]
+    names = [*plain, *(f"nr_layer1_mean_{n:03}" for n in range(200))]
+    quality = rng.normal(size=360)
+    rows = np.outer(quality, rng.normal(size=205)) + rng.normal(size=(360, 205))
+    rows[:, :4], rows[:, 4] = rng.normal(size=(60, 4))[sources], rng.normal(size=360)
+    target, rows = 50 + 10 * quality - freeze_cost * rows[:, 4], rows.astype("f")
+    model = Regressor.fit(rows[:48], target[:48], sources[:48], names)
+    resized = rows[48:] + np.float32([1, 1, 1, 1, *[0] * 201])
+    assert np.abs(run(model.onnx, resized) - run(model.onnx, rows[48:])).mean() < 0.3
+    assert np.std(run(model.onnx, rows[48:]) - target[48:]) < 0.4 * np.std(target[48:])

@@ -22,7 +22,7 @@ from mos_pipeline.models.fitting import estimators
 from mos_pipeline.models.fitting.curve import fit_curve
 from mos_pipeline.models.fitting.graph import INPUT, GraphWriter
 from mos_pipeline.readers import cells
-from mos_pipeline.video.no_reference import DAMAGE, block_of
+from mos_pipeline.video.no_reference import DAMAGE, PLAIN, block_of
 
 Fold = tuple[Codes, Codes]  # the rows to fit, and the rows to predict
 
@@ -115,8 +115,7 @@ class Regressor:
 
         Fidelity features, and with few sources the strongest others, go into a monotone curve. A
         kernel or a network learns from the rest, and never sees a fidelity feature. The names
-        tell which is which. With few sources no channel of the backbone counts as strong, since
-        some follow any scores by chance. Only the rows `at` are used, which spares a copy of them.
+        tell which is which. Only the rows `at` are used, which spares a copy of them.
         """
         at = np.arange(len(rows)) if at is None else at
         target, sources = target[at], sources[at] if np.ptp(sources[at]) else at
@@ -154,7 +153,8 @@ class Regressor:
 
         others, is_used = (directions == 0) & (spread > 0), np.zeros(len(names), bool)
         is_few = len(np.unique(sources)) < _FEW_SOURCES
-        single = others & np.array([not (is_few and block_of(name)) for name in names])
+        pooled = _pooled(names, strength, len(drawn), is_few=is_few)
+        single = others & ~(pooled & is_few)
         strongest = _strongest(strength, single, len(drawn))
         if directions.any() or (is_few and single.any()) or not others.any():
             used = np.flatnonzero(strongest | (directions != 0) if spread.any() else spread == 0)
@@ -168,7 +168,7 @@ class Regressor:
         if not terms or others.sum() > min(single.sum(), _STRONGEST):
             weights, power = 1.0 * others, _WHITENING_POWER
             if others.sum() > _MANY_FEATURES:  # whitening would undo these weights
-                weights, power = _block_weights(names, others, strongest * strength**2), 0
+                weights, power = _block_weights(names, pooled, others, strongest * strength**2), 0
             inputs, written = inputs_along(_principal_axes(sample, weights, power))
             fit = estimators.fit_network if len(at) > _MAX_KERNEL_ROWS else estimators.fit_kernel
             estimator = fit(inputs, target, sources)
@@ -223,12 +223,24 @@ def _strongest(strength: Matrix, among: cells.Mask, rows: int) -> cells.Mask:
     return among & (strength >= np.clip(chance, ordered[-_STRONGEST], ordered[-1]))
 
 
-def _block_weights(names: Sequence[str], used: cells.Mask, strongest: Matrix) -> Floats:
+def _pooled(names: Sequence[str], strength: Matrix, rows: int, *, is_few: bool) -> cells.Mask:
+    """The features that count only together: the backbone's, of which some fit any scores.
+
+    With few sources, size and motion mostly tell the sources apart. Then they are pooled too,
+    unless they follow the scores by more than chance.
+    """
+    is_weak = is_few & (strength < 2 * np.log(len(PLAIN)) / rows)
+    return np.array([bool(block_of(name)) for name in names]) | (np.isin(names, PLAIN) & is_weak)
+
+
+def _block_weights(
+    names: Sequence[str], pooled: cells.Mask, used: cells.Mask, strongest: Matrix
+) -> Floats:
     """The backbone weighs as much as all other features, however many columns each has.
 
     `DAMAGE` counts with it. With more weight, a kernel would undo the penalty far from any label.
     """
-    in_backbone = np.array([block_of(name) is not None or name in DAMAGE for name in names])
+    in_backbone = pooled | np.isin(names, [*DAMAGE])
     blocks = (used & in_backbone, used & ~in_backbone)
     weights = sum(block / max(block.sum(), 1) for block in blocks)
     return weights + _STRONGEST_WEIGHT * strongest / (strongest.sum() or 1)

@@ -9,6 +9,7 @@ import re
 METHOD = 1
 CHANNELS = (16, 88, 240, 144, 576, 576)  # of each pooled layer
 _PLAIN = ("width", "height", "framerate", "motion", "shake", "frozen_share", "longest_freeze_s")
+PLAIN = tuple(f"nr_{name}" for name in _PLAIN)
 # Measures of damage, each with the points of 100 that a model assumes one doubling to cost.
 DAMAGE = {"nr_noise": 15, "nr_flatness": 12, "nr_blockiness": 10, "nr_softness": 12}
 _LAYERS = tuple(
@@ -17,7 +18,7 @@ _LAYERS = tuple(
     for layer, channels in enumerate(CHANNELS, 1)
     for channel in range(channels)
 )
-COLUMNS = (*(f"nr_{name}" for name in _PLAIN), *DAMAGE, *_LAYERS)
+COLUMNS = (*PLAIN, *DAMAGE, *_LAYERS)
 _LAYER = re.compile(r"(nr_layer\d+)_(?:mean|std)_\d+")
 
 
