@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.catalog.headers import RESHAPE
-from mos_pipeline.draft.folder import Survey
+from mos_pipeline.draft.folder import FEWEST_CLIPS, Survey
 from mos_pipeline.draft.proposal import Proposal
 from mos_pipeline.ingest.doubts import as_yaml
 from mos_pipeline.manifest.loading import UNKNOWN
 from mos_pipeline.store.build import Folders
 
 # With fewer, a test share of 0.2 leaves too little to judge a model on, or to fit it.
-_FEWEST_SOURCES, _FEWEST_CLIPS = 5, 24
+_FEWEST_SOURCES = 5
 _METRICS_JUDGED = 6
 _UNUSED_SHOWN = 20
 
@@ -60,8 +60,8 @@ def _modelling(entries: list[Proposal]) -> Iterator[str]:
         return
     named = (pc.coalesce(entry.column("content"), entry.column("src")) for entry in measured)
     sources = [source for each in named for source in each.to_pylist()]
-    if len({*sources}) < _FEWEST_SOURCES or len(sources) < _FEWEST_CLIPS:
-        yield f"# A model needs about {_FEWEST_CLIPS} clips from {_FEWEST_SOURCES} sources."
+    if len({*sources}) < _FEWEST_SOURCES or len(sources) < FEWEST_CLIPS:
+        yield f"# A model needs about {FEWEST_CLIPS} clips from {_FEWEST_SOURCES} sources."
         return
     common = set.intersection(*(entry.metrics for entry in measured))
     if not (common or blind or measured[0].has_features):

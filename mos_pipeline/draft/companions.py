@@ -24,10 +24,13 @@ from mos_pipeline.catalog.names import (
 from mos_pipeline.draft.proposal import Proposal
 from mos_pipeline.draft.tables import MOST, Preview, file_words
 from mos_pipeline.features.joining import find_logs
+from mos_pipeline.ingest.doubts import as_yaml
 from mos_pipeline.ingest.lists import splits_by_file
 from mos_pipeline.ingest.selection import is_counted
 from mos_pipeline.ingest.sources import FEWEST_SOURCES
 from mos_pipeline.store.files import find_local
+
+_NO_SOURCES = headers.SETTINGS | headers.GENRES | headers.NOTES
 
 
 @dataclass
@@ -54,6 +57,31 @@ class Companions:
         """Find the entry's sources, if need be in a table that lists its clips beside them."""
         if name := entry.add_sources(self.videos, self._source_tables(entry)):
             self.unused.pop(name, None)
+        elif entry.lacks_sources:
+            self._ask_for_sources(entry)
+
+    def _ask_for_sources(self, entry: Proposal) -> None:
+        """Ask about a column of text that groups the clips, under a header that says nothing."""
+        own, index = entry.tables[0], entry.index()
+        for name, sample in ({own: self.tables[own]} | self._near(entry)).items():
+            src, binding = _names_in(sample, index), sample.binding
+            if src is None or np.mean(index.find(sample.cells[src]) >= 0) <= MOST:
+                continue
+            for at in sorted({*sample.text} - {*sample.worded(_NO_SOURCES)}):
+                groups, clips = binding.distinct(at), binding.distinct(src)
+                if not FEWEST_SOURCES <= groups <= clips / 2 or binding.distinct(src, at) > clips:
+                    continue
+                content = {"content": binding.spelling(at)}
+                if name == own:
+                    key, earlier = "columns", entry.settings.get("columns", {})
+                    value = earlier | content
+                else:
+                    key, earlier = "content_in_table", None
+                    value = sample.setting(columns={"src": binding.spelling(src)} | content)
+                why = f"if {binding.listed([at])} is the source, write {as_yaml(value)}; else "
+                why += as_yaml(earlier) if earlier else "delete this"
+                return entry.guess(key, earlier, why, is_sure=False)
+        return None
 
     def _near(self, entry: Proposal) -> dict[str, Preview]:
         """The other tables, less those that have a twin, with one header, nearer to the entry."""
@@ -70,10 +98,8 @@ class Companions:
             binding, known = sample.binding, sample.headed("content", "reference")
             worded = sample.worded(headers.SOURCES)
             headed = [*known, *(at for at in worded if binding.words(at) <= headers.SOURCE_HEADER)]
-            if not headed:
+            if not headed or (src := _names_in(sample, entry.index())) is None:
                 continue
-            index = entry.index()
-            src = max(sample.cells, key=lambda at: len({*index.find(sample.cells[at]).clip(-1)}))
             for at in headed:
                 if FEWEST_SOURCES <= binding.distinct(at) < binding.distinct(src):
                     columns = {"src": binding.spelling(src), "content": binding.spelling(at)}
@@ -107,7 +133,7 @@ class Companions:
             if file_words(name) & headers.SPLIT_NAMES.keys() and not sample.sheet:
                 of_splits.append(name)
             elif clips and is_part and not (keys or sample.numbers or sample.headed("split")):
-                unclear.append(name)
+                unclear += [name] * (name in self.unused)
             if keys and is_part:
                 key, why = keys[0], "by its name, and the clips in it"
             elif sample.headed("split") and not sample.numbers:
@@ -137,19 +163,21 @@ class Companions:
             is_covering = at >= 0 and matches[at] > MOST * min(len(columns[at]), size)
             parts = entry.settings.get("columns", {}).get("src")
             has_parts = isinstance(parts, list) and {*parts} <= {*table.columns}
-            if (
-                (is_covering or has_parts)
-                and sample.numbers
-                and name not in {*self.scored, *entry.lists}
-            ):
+            usable = {*sample.numbers}
+            if name in self.scored:  # only the metrics that stand beside the scores
+                usable &= {*sample.worded(headers.QUALITY_METRICS)}
+                usable -= {*sample.worded(headers.SUMMARIES)}
+            if (is_covering or has_parts) and usable and name not in entry.lists:
                 item: dict[str, object] = {}
                 if not has_parts and at not in sample.headed("src"):
                     item["columns"] = {"src": sample.binding.spelling(at)}
-                for score in sample.headed("mos")[:1]:
+                if others := sorted(sample.numbers.keys() - usable - {at}):
+                    item["ignore"] = sample.binding.spelled(others)
+                for score in [each for each in sample.headed("mos")[:1] if each in usable]:
                     item["rename"] = {table.columns[score]: sample.sheet or Path(name).stem}
                     entry.metrics.add(sample.sheet or Path(name).stem)
                 _append(entry, "features", sample.setting(**item), "numbers for its clips")
-                entry.metrics.update(sample.metrics())
+                entry.metrics.update(sample.metrics(without=others))
             elif table.is_grid or table.has_header or _rows(sample) != size:
                 continue
             elif sizes.count(size) > 1:
@@ -204,6 +232,12 @@ class Companions:
                 self.unused.pop(name, None)
         entry.metrics |= {"vmaf", "psnr"}
         return None
+
+
+def _names_in(sample: Preview, index: NameIndex) -> int | None:
+    """The column that names the most clips."""
+    counts = {at: len({*index.find(each).clip(-1)} - {-1}) for at, each in sample.cells.items()}
+    return max(filter(counts.get, counts), key=counts.__getitem__, default=None)
 
 
 def _append(entry: Proposal, key: str, item: object, why: str) -> None:

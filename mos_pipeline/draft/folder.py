@@ -5,17 +5,19 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, permutations
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.text import normalised
 from mos_pipeline.catalog import headers
 from mos_pipeline.catalog.names import (
     LOG_SUFFIX,
+    content_keys,
     is_clip_file,
 )
 from mos_pipeline.catalog.scales import PERCENT_ACR, SCALE_CONVERSIONS
@@ -29,6 +31,7 @@ from mos_pipeline.store.outputs import RECEIPTS, STATE
 
 _WORKBOOK = re.compile(r"(?i)\.(xls[xmb]?|ods)$")
 _TABLE = re.compile(rf"{LOG_SUFFIX}|\.(xls[xmb]?|ods|ndjson|dat|py)$")
+FEWEST_CLIPS = 24  # in a test of its own, and to fit a model
 _MOST_TABLES = 2000  # to open, apart from logs
 _LOG_OPENING = 24  # files that start with the same bytes as a log are logs too
 _SAME_SCORE = 0.06  # of the interquartile range, between a mean and its rounded copy
@@ -47,6 +50,12 @@ class Survey:
         self._layouts = {name: each.layouts() for name, each in self._tables.items()}
         # What viewers said must never become a feature. A metric's score is headed alike.
         self._scored = {name for name in self._tables if self._holds_scores(name)}
+        twins = {(*self._tables[name].table.columns,) for name in self._scored}  # as z-scores are
+        self._scored |= {
+            name
+            for name, each in self._tables.items()
+            if (*each.table.columns,) in twins and not file_words(name) & _PREDICTIONS
+        }
         is_clear = any(ways[0].is_evident for ways in self._layouts.values() if ways)
         found = [each for names in self._groups() if (each := self._propose(names, is_clear))]
         # Votes say more than their means, and a MOS more than a score.
@@ -56,6 +65,13 @@ class Survey:
         for proposal in found:
             others.add_sources(proposal)
             self._admit(proposal)
+        for small, large in permutations(self.entries, 2):
+            if _may_be_about(small, large):
+                why = (
+                    f"{some(small.tables)} may be a summary of {large.name}, or its practice. Give "
+                    "its path here if it is another test; otherwise delete this entry"
+                )
+                small.guess("path", small.settings["path"], why, is_sure=False)
         for entry in self.entries:
             others.add_all(entry, [len(each.clips) for each in self.entries])
 
@@ -210,6 +226,16 @@ def _score(proposal: Proposal) -> str:
 def _may_be_one_test(one: Proposal, other: Proposal) -> bool:
     """Whether two tables of the same clips are both votes, or head their scores differently."""
     return _score(one) != _score(other) or "kind" in one.settings.keys() & other.settings.keys()
+
+
+def _may_be_about(small: Proposal, large: Proposal) -> bool:
+    """Whether a table beside a far larger one has few rows, or names that one's sources."""
+    folders = {posixpath.dirname(each.paths[0]) for each in (small, large)}
+    if len(folders) > 1 or 2 * len(small.clips) > len(large.clips):
+        return False
+    sources = content_keys(large.column("content")).drop_null()
+    named = pc.is_in(content_keys(small.column("src")), sources).true_count
+    return len(small.clips) < FEWEST_CLIPS or named > MOST * len(small.clips)
 
 
 def _same_scores(entry: Proposal, new: Proposal, found: np.ndarray) -> float:

@@ -17,7 +17,7 @@ from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.statistics import Floats
 from mos_pipeline.catalog.headers import LISTING, QUALITY_METRICS, SETTINGS
 from mos_pipeline.catalog.names import NameIndex, stems
-from mos_pipeline.catalog.scales import likely_scale
+from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, likely_scale
 from mos_pipeline.draft.tables import Layout
 from mos_pipeline.ingest.binder import Binding
 from mos_pipeline.ingest.doubts import Doubt, Remedy
@@ -77,6 +77,12 @@ class Proposal:
     def binding(self) -> Binding | None:
         """The roles in its first file, if it could be read."""
         return next(iter(self.entry.bindings.values())) if self.entry else None
+
+    @property
+    def lacks_sources(self) -> bool:
+        """Whether it was read with no sources, and a run would not ask for them."""
+        is_own = self.entry and not self.entry.source_doubt and self.name not in SCALE_CONVERSIONS
+        return bool(is_own) and not len(self.column("content").drop_null())
 
     @property
     def has_features(self) -> bool:

@@ -91,9 +91,9 @@ class Preview:
         columns = {at: self.cells[at].unique() for at in (*self.headed("src"), *self.text)}
         return columns | {-1: pa.array(self.table.columns[:1], pa.string())}
 
-    def metrics(self) -> list[str]:
+    def metrics(self, without: Sequence[int] = ()) -> list[str]:
         """The headers of the columns that hold a known metric, such as VMAF."""
-        found = {*self.worded(headers.METRICS)} & self.numbers.keys() - {*self.whole}
+        found = {*self.worded(headers.METRICS)} & self.numbers.keys() - {*self.whole, *without}
         return [output_name(self.table.columns[at]) for at in found]
 
     def layouts(self) -> list[Layout]:
@@ -117,6 +117,8 @@ class Preview:
         most = max(map(binding.distinct, names), default=0)
         repeats = 0 < 2 * most <= size
         raters = self.headed("rater") or (repeats and self.worded(headers.RATERS))
+        if raters and binding.distinct(raters[0]) == size and not (free[2:] or self.headed("src")):
+            return []  # a row about each rater
         series = numbered_series(self.table, free) if self.table.has_header else []
         numbered = [each for each in series if binding.words(each[0]) <= headers.RATER_SERIES]
         if numbered or _agree_as_raters([self.numbers[at] for at in panel]):
@@ -132,9 +134,7 @@ class Preview:
         else:
             why = f"votes, if these are raters: {binding.listed(panel)}? {headers.RESHAPE}"
             return [self._votes(panel, why)._replace(is_evident=False, is_sure=False)]
-        has_votes = any(
-            not is_note(titles[at]) for at in {*free} - {*self.worded(headers.LABEL_MARKS)}
-        )
+        has_votes = any(not is_note(titles[at]) for at in free)
         return [votes, labels] if is_scored else [votes] * has_votes
 
     def _votes(self, panel: list[int], why: str) -> Layout:

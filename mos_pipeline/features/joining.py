@@ -105,13 +105,14 @@ class Joiner:
 
     def join(self, entry: Corpus) -> None:
         """Read every file."""
-        seen: set[str] = set()
+        seen: set[tuple[str, ...]] = set()  # files with their sheets, as two patterns may overlap
         self._measured = set(self.merger.features)
         for at, item in enumerate(entry.features or ()):
             found = self._inputs.require([item.path], f"Correct {self._name}'s features.")
             reader = FeatureReader(self._name, entry, at)
-            self._read_all([file for file in found if file.address not in seen], reader)
-            seen.update(file.address for file in found)
+            files = {(file.address, *(item.sheet or ())): file for file in found}
+            self._read_all([file for key, file in files.items() if key not in seen], reader)
+            seen.update(files)
         self.merger.flush()
         self._require_one_first_frame()
 

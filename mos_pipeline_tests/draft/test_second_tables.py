@@ -1,5 +1,7 @@
 """Studies that spread over several files, as platforms export them. All scores are synthetic."""
 
+import re
+
 import pandas as pd
 import pytest
 
@@ -8,6 +10,7 @@ from mos_pipeline_tests.draft.folders import (
     LABELS,
     LONG,
     MOS,
+    NAMED,
     NUMBERED,
     RATERS,
     SOURCES,
@@ -203,3 +206,61 @@ def test_compared_clips_may_be_headed_by_their_side(project, sides):
 def test_a_sheet_of_clips_to_drop_is_asked_about(project):
     book = workbook(MOS=rows(LABELS), Excluded=rows(LABELS[["clip"]][:3]))
     assert only_entry(project, {"study.xlsx": book})["exclude"] == "???"
+
+
+def joined_features(project):
+    [file] = (project.out / "features").glob("*.parquet")
+    return {*pd.read_parquet(file)} - {"src", "frame"}
+
+
+def test_two_sheets_of_one_workbook_are_both_joined(project):
+    names = CLIPS[["clip"]]
+    sheets = {"A": rows(names.assign(vmaf=VMAF)), "B": rows(names.assign(psnr=VMAF / 3))}
+    drafted(project, {"mos.csv": LABELS, "metrics.xlsx": workbook(**sheets)})
+    assert_is_the_test(project)
+    assert joined_features(project) == {"vmaf", "psnr"}
+
+
+def test_a_table_about_the_raters_is_no_entry(project):
+    people = pd.DataFrame({"Observer": RATERS, "Age": 30, "Acuity": [0.8, 1, 1.2] * 2})
+    only_entry(project, {"mos.csv": LABELS, "observers.csv": people})
+    assert_is_the_test(project)
+
+
+@pytest.mark.parametrize(
+    "small",
+    [
+        LABELS.groupby("content", as_index=False)["mos"].mean().rename(columns={"content": "SRC"}),
+        CLIPS.assign(MOS=MOS).groupby("crf", as_index=False)["MOS"].mean().assign(name=[*"abcd"]),
+        NUMBERED[:3].assign(clip=["good.mp4", "fair.mp4", "bad.mp4"]),
+    ],
+    ids=["means by source", "means by condition", "practice"],
+)
+def test_a_small_table_beside_the_test_is_asked_about(project, small):
+    entries = drafted(project, {"a.xlsx": workbook(MOS=rows(LABELS), More=rows(small))})["corpora"]
+    assert (entries["a_mos"]["path"], entries["a_more"]["path"]) == ("a.xlsx", "???")
+
+
+def test_the_raters_z_scores_are_no_features(project):
+    named = CLIPS[["clip"]].join(NAMED)
+    scaled = CLIPS[["clip"]].join((NAMED - NAMED.mean()) / NAMED.std())
+    entries = drafted(project, {"raw.csv": named, "z.csv": scaled})["corpora"]
+    assert "features" not in entries["raw"]
+
+
+def test_the_metrics_beside_the_means_go_with_the_votes(project):
+    means = CLIPS[["clip"]].assign(mos=MOS, lowest=MOS - 0.5, SI=VMAF[::-1], VMAF=VMAF)
+    only_entry(project, {"votes.csv": VOTES, "mos.csv": means})
+    assert_is_the_test(project)
+    assert joined_features(project) == {"vmaf"}
+    assert "predictors: [vmaf, mine]" in project.draft
+
+
+@pytest.mark.parametrize("is_beside", [True, False])
+def test_a_column_that_groups_the_clips_under_an_unknown_header_is_asked_about(project, is_beside):
+    key = SCORES.assign(Quelle=CLIPS["content"])
+    files = {"mos.csv": SCORES, "key.csv": key[["video", "Quelle"]]}
+    entry = only_entry(project, files if is_beside else {"mos.csv": key})
+    assert entry["content_in_table" if is_beside else "columns"] == "???"
+    project.draft = re.sub(r"\?{3} .*write (.*);.*", r"\1", project.draft)
+    assert_is_the_test(project)
