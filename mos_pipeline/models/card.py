@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # scoring a video needs neither pandas nor DuckDB
     from mos_pipeline.dataset.examples import Clips
 
 CLUES = ("src", "src_sha256", "content", "reference", "source_id", "corpus_source", "mos_native")
+NO_BETTER = "On new sources the model does no better than its baseline. Train it on more sources."
 # Between two corpora of 150,000 clips, the chance of any false match is under one in a thousand.
 _DIGEST = np.dtype("S6")
 _LEAST_TELLING, _MOST_TELLING = 3, 16  # features that tell a clip
@@ -38,6 +39,7 @@ class ModelCard(BaseModel):
     training_sources: int
     training_sources_sha256: str  # of their sorted ids, joined by newlines
     features_unused: list[str] = []  # inputs to which the fit gave no weight
+    beats_baseline: bool = True
     build: str | None = None  # as in `summary.json`
     version: str | None = None  # of mos-pipeline
     inputs: dict[str, str] = {}  # a digest for each path in the manifest

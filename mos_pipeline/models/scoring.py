@@ -13,6 +13,7 @@ from mos_pipeline.catalog.names import is_clip_file
 from mos_pipeline.features.merging import Chunk
 from mos_pipeline.features.provenance import LIBVMAF_FEATURE, MeasuredWith
 from mos_pipeline.manifest import ModelFile
+from mos_pipeline.models.card import NO_BETTER
 from mos_pipeline.models.loading import LoadedModel, load_model
 from mos_pipeline.store.inputs import Inputs
 from mos_pipeline.video import no_reference, vmaf
@@ -61,6 +62,8 @@ def score_videos(
         )
     today = MeasuredWith(vmaf_method=vmaf.METHOD, backbone_method=no_reference.METHOD)
     loaded.require_measured_as_trained(today)
+    if loaded.sidecar.card and not loaded.sidecar.card.beats_baseline:
+        log.warning(NO_BETTER)
 
     paths = [videos] if isinstance(videos, str | Path) else videos
     clips = [Video(Path(path), raw) for path in paths]

@@ -169,3 +169,14 @@ def test_a_foreign_models_settings_can_be_given_on_the_command_line(tmp_path):
     names = json.loads(FOREIGN.with_suffix(".json").read_text())["features"]
     printed = command(*line, "--set", f"features: {names}", **output).stdout
     assert printed == command(FOREIGN, *line[1:], **output).stdout != ""
+
+
+def test_a_model_that_did_not_beat_its_baseline_says_so_when_it_scores(built, caplog):
+    outcomes = set()
+    for name in ("clips", "frames", "blind", "mixed"):
+        caplog.clear()
+        score_videos(built.out / f"models/{name}.onnx", ENCODES / "cat_low.mp4", SOURCES)
+        is_warned = "no better than" in " ".join(built.outcome(f"model_{name}").warnings)
+        assert ("no better than" in caplog.text) == is_warned
+        outcomes.add(is_warned)
+    assert outcomes == {True, False}

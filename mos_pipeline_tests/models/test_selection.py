@@ -181,3 +181,9 @@ def test_settings_and_small_numbers_are_no_shares_of_votes(project):
     columns = {"jpeg": (rough / 5).round().clip(0, 20) * 5, "qp": (50 - rough / 4).round()}
     columns["tiny"] = (rough / 3).round().clip(0) / 5000
     assert selected(project, table, columns)[0] == [*FEATURES, *columns]
+
+
+def test_a_measured_share_of_the_frames_is_not_taken_for_one_of_the_votes(project):
+    table, votes = panel(24)
+    columns = pd.DataFrame({"nr_frozen_share": (votes < 40).mean(axis=1)})
+    assert selected(project, table, columns)[0] == [*FEATURES, "nr_frozen_share"]

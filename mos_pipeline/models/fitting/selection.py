@@ -15,6 +15,7 @@ from mos_pipeline.base.statistics import Codes, Floats, Matrix, correlation, ran
 from mos_pipeline.dataset.examples import Clips, Examples, by_corpus
 from mos_pipeline.manifest import SUBJECTIVE_TARGETS, ModelSettings
 from mos_pipeline.models import direction
+from mos_pipeline.video.no_reference import COLUMNS
 
 MIN_ROWS = 10
 MIN_SOURCES = 3  # a fold leaves one out, and tuning within it another
@@ -132,6 +133,8 @@ def _flaws(
     numbered = pd.Series(features).str.replace(r"\d+", "#", regex=True)
     series = [at for at in numbered.groupby(numbered).indices.values() if len(at) in _GRADES]
 
+    is_unknown = ~np.isin(features, COLUMNS) & [not direction(name) for name in features]
+
     train = np.random.default_rng(0).permutation(np.flatnonzero(is_train))
     for corpus, own in by_corpus(clips.corpora[examples.clip[train]]).items():
         at = train[own[:_CHECKED_ROWS]]
@@ -159,7 +162,7 @@ def _flaws(
             if not (guilty := [part for part in parts if not direction(features[part])]):
                 break
             flaws[guilty] = f"one of several that add up to {target}"
-        others = [at for at in np.flatnonzero(flaws == "") if not direction(features[at])]
+        others = [at for at in np.flatnonzero(flaws == "") if is_unknown[at]]
         flaws[[at for at in others if _is_share(rows[:, at], scores)]] = "a share of the votes"
         if {*flaws} - {"", "empty", "constant"}:  # viewers' results are among the features
             for column in (at for at in others if _strength(rows[:, at], scores) > _RARE_PLCC):

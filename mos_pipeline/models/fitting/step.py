@@ -30,7 +30,7 @@ from mos_pipeline.dataset.examples import (
     upstream_clips,
 )
 from mos_pipeline.manifest import SUBJECTIVE_TARGETS, ModelSettings
-from mos_pipeline.models.card import ModelCard, training_digests
+from mos_pipeline.models.card import NO_BETTER, ModelCard, training_digests
 from mos_pipeline.models.fitting.regressor import (
     Fold,
     Preprocessor,
@@ -104,13 +104,14 @@ def compute(work: Work, name: str, settings: ModelSettings) -> ModelOutcome:
     candidates = (headlines[protocol] for protocol in ("folds", "test") if protocol in headlines)
     headline = max(candidates, key=lambda each: each["sources"])
     verdict = _verdict(headline, examples.unit)
+    beats_baseline = bool(headline["rmse"] < headline["baseline_rmse"])
     if headline["rmse"] < error:
         warnings.append(
             f"Its RMSE is below the scores' own standard error, {error:.3g}. Check that no feature "
             f"was made from the same votes, starting with {baseline}."
         )
-    elif headline["rmse"] >= headline["baseline_rmse"]:
-        warnings.append("The model does no better than its baseline. Add sources, or use that.")
+    elif not beats_baseline:
+        warnings.append(NO_BETTER)
     if "test" not in headlines:
         warnings.append(
             f"There are no test scores, since {len(test)} test {examples.unit} with features "
@@ -125,6 +126,7 @@ def compute(work: Work, name: str, settings: ModelSettings) -> ModelOutcome:
         missing_values=model.preprocessor.median.tolist(),
         features_left_out=left_out,
         features_unused=np.compress(~model.is_used, features).tolist(),
+        beats_baseline=beats_baseline,
         unit=examples.unit,
         training_rows=len(train),
         training_corpora=pd.unique(corpora[train]).tolist(),
