@@ -147,16 +147,19 @@ class NameIndex:
 
 def find_references(files: pa.Array, index: NameIndex, sources: pa.Array) -> Positions:
     """Each source's file in `index`; else as in `park_ref`; else the only one like `park_hd`."""
-    found, beginnings = index.find(sources), dict[str, int]()
-    for word in _ORIGINAL if NO_MATCH in found else ():
-        marked = index.find(pc.binary_join_element_wise(stems(sources), word, "_"))
+    found = index.find(sources)
+    if NO_MATCH not in found:
+        return found
+    plain, beginnings = stems(sources), dict[str, int]()
+    for word in _ORIGINAL:
+        marked = index.find(pc.binary_join_element_wise(plain, word, "_"))
         found = np.where(found == NO_MATCH, marked, found)
-    for at, file in enumerate(stems(files).to_pylist() if NO_MATCH in found else ()):
+    for at, file in enumerate(stems(files).to_pylist()):
         name = file.rpartition("/")[2] if is_clip_file(files[at].as_py() or "") else ""
         for mark in re.finditer("[_ -]", name):
             start = name[: mark.start()]
             beginnings[start] = AMBIGUOUS if start in beginnings else at
-    begun = [beginnings.get(source, NO_MATCH) for source in stems(sources).to_pylist()]
+    begun = [beginnings.get(source, NO_MATCH) for source in plain.to_pylist()]
     # A file that is one source's by its whole name is no other's.
     return np.where((found == NO_MATCH) & ~np.isin(begun, found[found >= 0]), begun, found)
 
@@ -245,9 +248,8 @@ def _paths(names: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Names with forward slashes and no leading `./`, and with accents as macOS stores them."""
     text = cells.text(names.combine_chunks() if isinstance(names, pa.ChunkedArray) else names)
     slashed = pc.replace_substring_regex(pc.utf8_normalize(text, "NFD"), r"[\\/]+", "/")
-    return pc.replace_substring_regex(
-        slashed, r'^(\[")?(\.{0,2}/)*|"\]$', ""
-    )  # jsPsych writes ["x"]
+    # jsPsych writes ["x"].
+    return pc.replace_substring_regex(slashed, r'^(\[")?(\.{0,2}/)*|"\]$', "")
 
 
 def _spelled(texts: pa.Array, *, is_cut: bool = False, is_bare: bool = False) -> pa.Table:

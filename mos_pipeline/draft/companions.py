@@ -30,6 +30,8 @@ from mos_pipeline.ingest.selection import is_counted
 from mos_pipeline.ingest.sources import FEWEST_SOURCES
 from mos_pipeline.store.files import find_local
 
+Tables = dict[str, Preview]
+
 _NO_SOURCES = headers.SETTINGS | headers.GENRES | headers.NOTES
 
 
@@ -37,19 +39,21 @@ _NO_SOURCES = headers.SETTINGS | headers.GENRES | headers.NOTES
 class Companions:
     """Adds to an entry the files that name its clips, and takes them out of `unused`."""
 
-    tables: dict[str, Preview]
+    tables: Tables
     scored: set[str]  # the tables that hold what viewers said, which must never become features
-    logs: dict[str, Preview]
+    logs: Tables
     videos: list[str]
     unused: dict[str, str]
     out: Path
 
     def add_all(self, entry: Proposal, sizes: list[int]) -> None:
         """All but the sources. `sizes` has every entry's number of clips."""
-        self._add_lists(entry)
-        self._add_raters(entry)
-        self._add_features(entry, sizes)
-        self._add_logs(entry)
+        index, near = entry.index(), self._near(entry)
+        self._add_lists(entry, index, near)
+        if entry.settings.get("kind") == "votes":
+            self._add_raters(entry, near)
+        self._add_features(entry, index, near, sizes)
+        self._add_logs(entry, index)
         self._add_videos(entry)
         entry.keep_metrics()
 
@@ -83,7 +87,7 @@ class Companions:
                 return entry.guess(key, earlier, why, is_sure=False)
         return None
 
-    def _near(self, entry: Proposal) -> dict[str, Preview]:
+    def _near(self, entry: Proposal) -> Tables:
         """The other tables, less those that have a twin, with one header, nearer to the entry."""
         others = {name: each for name, each in self.tables.items() if name not in entry.tables}
         own, nearest = posixpath.dirname(entry.paths[0]), dict[tuple[str, ...], int]()
@@ -94,22 +98,23 @@ class Companions:
 
     def _source_tables(self, entry: Proposal) -> Iterator[tuple[str, object]]:
         """The values of `content_in_table` that are worth a trial: a path, then with columns."""
+        index = entry.index()
         for name, sample in self._near(entry).items():
             binding, known = sample.binding, sample.headed("content", "reference")
             worded = sample.worded(headers.SOURCES)
             headed = [*known, *(at for at in worded if binding.words(at) <= headers.SOURCE_HEADER)]
-            if not headed or (src := _names_in(sample, entry.index())) is None:
+            if not headed or (src := _names_in(sample, index)) is None:
                 continue
             for at in headed:
                 if FEWEST_SOURCES <= binding.distinct(at) < binding.distinct(src):
                     columns = {"src": binding.spelling(src), "content": binding.spelling(at)}
                     yield from ((name, sample.setting()), (name, sample.setting(columns=columns)))
 
-    def _add_raters(self, entry: Proposal) -> None:
+    def _add_raters(self, entry: Proposal, near: Tables) -> None:
         """The raters that a table of its own marks as rejected."""
-        for name, sample in self._near(entry).items():
+        for name, sample in near.items():
             people, marks = sample.worded(headers.RATERS), sample.worded(headers.LABEL_MARKS)
-            if entry.settings.get("kind") != "votes" or not people or sample.headed("src"):
+            if not people or sample.headed("src"):
                 continue
             for at in marks:
                 names, said = (sample.cells[each].to_pylist() for each in (people[0], at))
@@ -118,11 +123,11 @@ class Companions:
                     entry.guess("exclude_raters", out, f"{name} marks them so")
                     self.unused.pop(name, None)
 
-    def _add_lists(self, entry: Proposal) -> None:
+    def _add_lists(self, entry: Proposal, index: NameIndex, near: Tables) -> None:
         """Files that name some of the clips or their sources, or that give their splits."""
-        index, sources = entry.index(), content_keys(entry.column("content")).drop_null()
+        sources = content_keys(entry.column("content")).drop_null()
         of_splits, unclear = [], []
-        for name, sample in self._near(entry).items():
+        for name, sample in near.items():
             columns = sample.names()
             clips = max((index.find(each) >= 0).sum() for each in columns.values())
             known = (pc.is_in(content_keys(each), sources).true_count for each in columns.values())
@@ -153,15 +158,16 @@ class Companions:
             why = f"are the clips in {some(unclear)} to be dropped? Give its path, or delete this"
             entry.guess("exclude", None, why, is_sure=False)
 
-    def _add_features(self, entry: Proposal, sizes: list[int]) -> None:
+    def _add_features(
+        self, entry: Proposal, index: NameIndex, near: Tables, sizes: list[int]
+    ) -> None:
         """Tables or matrices of features, which may serve several entries."""
-        index, size = entry.index(), len(entry.clips)
-        for name, sample in self._near(entry).items():
+        size, parts = len(entry.clips), entry.settings.get("columns", {}).get("src")
+        for name, sample in near.items():
             table, columns = sample.table, sample.names()
             matches = {at: int((index.find(each) >= 0).sum()) for at, each in columns.items()}
             at = max(matches, key=matches.__getitem__)
             is_covering = at >= 0 and matches[at] > MOST * min(len(columns[at]), size)
-            parts = entry.settings.get("columns", {}).get("src")
             has_parts = isinstance(parts, list) and {*parts} <= {*table.columns}
             usable = {*sample.numbers}
             if name in self.scored:  # only the metrics that stand beside the scores
@@ -188,8 +194,8 @@ class Companions:
                 _append(entry, "features", sample.setting(), why)
             self.unused.pop(name, None)
 
-    def _add_logs(self, entry: Proposal) -> None:
-        found = find_logs(entry.index(), [*self.logs], [None] * len(self.logs))
+    def _add_logs(self, entry: Proposal, index: NameIndex) -> None:
+        found = find_logs(index, [*self.logs], [None] * len(self.logs))
         kinds = defaultdict(list)
         for name in (name for name, row in zip(self.logs, found, strict=True) if row >= 0):
             kinds[Path(name).suffix].append(name)

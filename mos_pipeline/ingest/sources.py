@@ -22,6 +22,7 @@ from mos_pipeline.ingest.doubts import Doubt, Remedy
 from mos_pipeline.ingest.entry import Entry
 from mos_pipeline.readers import cells
 
+_EXTENSION = r"(?:\.\w+)?"
 # Where a name may hold its source, the likeliest first.
 PATTERNS = (
     r"^(.+)[/\\][^/\\]+$",  # park/low.mp4
@@ -33,10 +34,9 @@ PATTERNS = (
     r"^([A-Za-z]+\d+)[A-Za-z]",  # src01hrc02.avi
     r"^([A-Za-z]+)\d",  # pa2_25fps.yuv
     *(f"^{'[^_]+_' * n}([^_]+)_" for n in (1, 2, 3, 4)),  # h264_park_500k.mp4
-    r"[_ -]([^_ .-]+)(?:\.\w+)?$",  # 720_park.mkv
+    f"[_ -]([^_ .-]+){_EXTENSION}$",  # 720_park.mkv
     r"[/\\]([^/\\]+)$",  # low/park.mp4
 )
-_EXTENSION = r"(?:\.\w+)?"
 _MOST_PATTERNS, _MOST_ENDINGS = 3, 50
 FEWEST_SOURCES = 5  # fewer groups may be codecs, sizes or websites
 

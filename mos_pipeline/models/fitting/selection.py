@@ -165,7 +165,7 @@ def _flaws(
         others = [at for at in np.flatnonzero(flaws == "") if is_unknown[at]]
         flaws[[at for at in others if _is_share(rows[:, at], scores)]] = "a share of the votes"
         if {*flaws} - {"", "empty", "constant"}:  # viewers' results are among the features
-            for column in (at for at in others if _strength(rows[:, at], scores) > _RARE_PLCC):
+            for column in (at for at in others if abs(_plcc(rows[:, at], scores)) > _RARE_PLCC):
                 flaws[column] = flaws[column] or f"close to {target}, beside others made from it"
     return {name: flaw for name, flaw in zip(features, flaws, strict=True) if flaw}
 
@@ -175,9 +175,9 @@ def _require_right_direction(
 ) -> None:
     """Refuse scores that go against every fidelity metric that clearly follows them."""
     agreements = {
-        name: direction(name) * correlation(values[known], scores[known])
+        name: direction(name) * _plcc(values, scores)
         for name, values in zip(features, rows.T, strict=True)
-        if direction(name) and (known := np.isfinite(values)).sum() >= MIN_ROWS
+        if direction(name)
     }
     clear = {name: plcc for name, plcc in agreements.items() if abs(plcc) >= _ALIKE_PLCC}
     if clear and max(clear.values()) < 0:
@@ -198,10 +198,10 @@ def _is_copy(values: Floats, target: Floats, noise: float) -> bool:
     return _follows(values[known], target[known], noise)
 
 
-def _strength(values: Floats, target: Floats) -> float:
-    """The size of the PLCC where a feature has values; 0 if it has few."""
+def _plcc(values: Floats, target: Floats) -> float:
+    """The PLCC where a feature has values; 0 if it has few."""
     known = np.isfinite(values)
-    return abs(correlation(values[known], target[known])) if known.sum() >= MIN_ROWS else 0
+    return correlation(values[known], target[known]) if known.sum() >= MIN_ROWS else 0
 
 
 def _is_share(values: Floats, target: Floats) -> bool:
@@ -214,7 +214,7 @@ def _is_share(values: Floats, target: Floats) -> bool:
     counts = np.outer(_PANELS, distinct / (100 if distinct[-1] > 1 else 1))
     is_whole = np.abs(counts - counts.round()).max(axis=1) < _OFF_WHOLE
     is_whole &= np.diff(counts.round()).all(axis=1)
-    return is_whole.any() and _strength(values, target) >= _ALIKE_PLCC
+    return is_whole.any() and abs(_plcc(values, target)) >= _ALIKE_PLCC
 
 
 def _follows(values: Floats, target: Floats, noise: float) -> bool:

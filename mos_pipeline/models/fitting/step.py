@@ -85,10 +85,8 @@ def compute(work: Work, name: str, settings: ModelSettings) -> ModelOutcome:
     for protocol, folds in protocols.items():
         made[protocol] = x = predict_folds([fits.pop(0) for _ in folds], folds, rows)
         line, held_out = _lines(values, target, folds), np.flatnonzero(~np.isnan(x))
-        for corpus, own in {
-            **by_corpus(corpora[held_out]),
-            POOLED: np.arange(len(held_out)),
-        }.items():
+        parts = by_corpus(corpora[held_out]) | {POOLED: np.arange(len(held_out))}
+        for corpus, own in parts.items():
             if len(at := held_out[own]) >= MIN_CLIPS and np.ptp(target[at]) > 0:
                 row = {"protocol": protocol, "corpus": corpus, **_figures(x[at], target[at])}
                 row |= {"baseline": baseline, "baseline_rmse": _rmse(line[at], target[at])}
