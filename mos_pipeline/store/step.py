@@ -40,8 +40,7 @@ class Sink:
             self._hasher.update(piece)
             self._cached += self._file.write(piece)
         if self._cached > _FLUSH_BYTES and hasattr(os, "posix_fadvise"):
-            self._file.flush()
-            os.fdatasync(self._file.fileno())
+            # This frees the pages that are on disk, and starts to write the rest without waiting.
             os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._cached = 0
 
