@@ -8,17 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
-import pyarrow as pa
 
 from mos_pipeline.base.errors import Trouble
 from mos_pipeline.base.parallel import WORKERS
 
 Connection = duckdb.DuckDBPyConnection
 
-_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 MEMORY_SETTING = "MOS_PIPELINE_MEMORY"
 _BYTES_A_THREAD = 192_000_000
-_RESULT_ROWS = 8192  # larger pieces would each be mapped afresh by the allocator
 
 
 @contextmanager
@@ -27,7 +25,7 @@ def connect(scratch: Path) -> Iterator[Connection]:
     stated = os.environ.get(MEMORY_SETTING)
     budget = _bytes(stated) if stated else _BYTES_A_THREAD * max(WORKERS, 2)
     connection = duckdb.connect(
-        config={**_OFFLINE, "threads": WORKERS, "temp_directory": str(scratch / "spill")}
+        config={**OFFLINE, "threads": WORKERS, "temp_directory": str(scratch / "spill")}
     )
     try:
         with connection:
@@ -52,18 +50,6 @@ def _bytes(size: str) -> int:
     if not (parts := re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt])(i?)b?", size.strip().lower())):
         raise Trouble(f"{MEMORY_SETTING}={size} is not a size with a unit. Write 4GB or 512Mi.")
     return int(float(parts[1]) * (1024 if parts[3] else 1000) ** ("kmgt".index(parts[2]) + 1))
-
-
-def block_database() -> Connection:
-    """A database for `query_block`. Starting one takes longer than many a query."""
-    return duckdb.connect(config={**_OFFLINE, "threads": 1})
-
-
-def query_block(database: Connection, sql: str, block: pa.Table) -> pa.Table:
-    """Run a query over one table in memory, named `block`, on the calling thread."""
-    with database.cursor() as cursor:
-        cursor.register("block", block)
-        return cursor.sql(sql).to_arrow_table(_RESULT_ROWS)
 
 
 def literal(text: str) -> str:

@@ -86,10 +86,8 @@ def with_progress(
         yield item
         done, now = done + size(item), time.monotonic()
         if now - drawn > _BAR_SECONDS:
-            progress, is_due = (
-                Progress(what, done, total, now - start),
-                now - logged > _LINE_SECONDS,
-            )
-            level = logging.INFO if is_due else logging.DEBUG
+            progress, level = Progress(what, done, total, now - start), logging.DEBUG
+            if now - logged > _LINE_SECONDS:
+                level, logged = logging.INFO, now
             log.log(level, "%s", progress, extra={"progress": progress})
-            drawn, logged = now, now if is_due else logged
+            drawn = now

@@ -12,6 +12,7 @@ def tuned_memory() -> Iterator[None]:
     """Keep the garbage collector from scanning the libraries' objects often, or at exit."""
     if sys.platform == "linux":  # Arrow's usual allocator takes huge pages, which are slow to clear
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # or its idle threads spin for 0.1 s
     gc.set_threshold(100_000)
     try:
         yield

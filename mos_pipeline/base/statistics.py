@@ -69,7 +69,7 @@ def slope(x: Floats, y: Floats) -> float:
 
 
 def assign_group_folds(
-    clusters: NDArray[np.integer], blocks: int, seed: int | np.random.Generator = 0
+    clusters: NDArray[np.integer], blocks: int, seed: "int | np.random.Generator" = 0
 ) -> Codes:
     """Each row's fold, of at most `blocks`. Clusters go to folds at random, and are never split."""
     distinct, codes = np.unique(clusters, return_inverse=True)

@@ -15,11 +15,10 @@ from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.base.statistics import Codes
 from mos_pipeline.corpus import UnifiedOutcome
 from mos_pipeline.corpus.shards import Shard, create_shard_rows
-from mos_pipeline.ingest.parquet import parquet_writer
 from mos_pipeline.ingest.schema import DEDUPS, EXCLUDED, SHARD
 from mos_pipeline.store.names import DECISIONS, UNIFIED
 from mos_pipeline.store.step import Work
-from mos_pipeline.store.tables import BATCH_ROWS, describe_parquet, rebatched
+from mos_pipeline.store.tables import BATCH_ROWS, describe_parquet, parquet_writer
 
 # Facts about the video, which a winner may borrow. It never takes a score, spread or count.
 _FILE_FACTS = (
@@ -146,7 +145,7 @@ class DecisionWriter:
             spooled = pa.ipc.open_stream(file)
             schema = beside_winners(spooled.schema.empty_table()).schema
             with parquet_writer(target, schema) as writer:
-                for losers in rebatched(spooled):
+                for losers in filter(len, spooled):
                     writer.write(beside_winners(losers))
                     done += len(losers)
 

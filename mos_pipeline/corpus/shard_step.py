@@ -8,13 +8,12 @@ import pyarrow.parquet as pq
 from mos_pipeline.base import engine
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.corpus.changes import create_changes
-from mos_pipeline.ingest.outcome import ShardOutcome
-from mos_pipeline.ingest.parquet import write_parquet
+from mos_pipeline.ingest import ShardOutcome
 from mos_pipeline.ingest.shard import ShardFiles, build_shard
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.store.names import shard_files
 from mos_pipeline.store.step import Work
-from mos_pipeline.store.tables import BATCH_ROWS, describe_parquet
+from mos_pipeline.store.tables import describe_parquet, parquet_writer, write_parquet
 
 _MARKED_SHIFT = 2  # points on 0-100, past which a change of scores gets a warning
 _SCHEMA = pa.schema(
@@ -31,7 +30,7 @@ def compute(work: Work, name: str, entry: Corpus) -> ShardOutcome:
     files = ShardFiles(*map(work.stage, [rows, drops, *details]))
     outcome = build_shard(name, entry, work.inputs, files)
     changes = work.stage(f"changes/{name}.parquet", is_history=True)
-    before = work.finished_file(work.step.name, rows)
+    before = work.outputs.finished_file(work.step.name, rows)
     _record_changes(before, files.rows, changes, work.scratch, outcome)
     return describe_parquet(files.rows, outcome)
 
@@ -42,12 +41,11 @@ def _record_changes(
     """Write the changes, and add their counts and warnings. A first build has no changes."""
     outcome.history.counters |= {f"clips_{kind}": 0 for kind in _KINDS}
     if before is None:
-        write_parquet(target, _SCHEMA.empty_table().to_reader())
+        parquet_writer(target, _SCHEMA).close()
         return
     with engine.connect(scratch) as db:
         create_changes(db, [engine.parquet_scan([file]) for file in (before, after)], "src")
-        listed = db.sql("SELECT * EXCLUDE corpus FROM changes ORDER BY src")
-        write_parquet(target, listed.to_arrow_reader(BATCH_ROWS))
+        write_parquet(target, db.sql("SELECT * EXCLUDE corpus FROM changes ORDER BY src"))
         counts = db.sql("SELECT 'clips_' || change, count(*) FROM changes GROUP BY 1").fetchall()
         [(mean_before, mean_after, moved)] = db.sql("""
             SELECT avg(mos) FILTER (sign = -1), avg(mos) FILTER (sign = 1),

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from mos_pipeline.base import engine
 from mos_pipeline.features import FeaturesOutcome
-from mos_pipeline.ingest.outcome import ShardOutcome
+from mos_pipeline.ingest import ShardOutcome
 from mos_pipeline.ingest.schema import EXCLUDED, IDENTITY, ON_EXCLUDE_LIST, SHARD
 from mos_pipeline.store import names
 from mos_pipeline.store.step import Work

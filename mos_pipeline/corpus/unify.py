@@ -19,12 +19,11 @@ from mos_pipeline.corpus.dedup import DecisionWriter, decide
 from mos_pipeline.corpus.shards import Shard, starts, upstream_shards
 from mos_pipeline.corpus.writing import JSONL, write_corpus
 from mos_pipeline.ingest import fields
-from mos_pipeline.ingest.parquet import parquet_writer
 from mos_pipeline.ingest.schema import AUDIT, DEDUPS, EXCLUDED, LEDGER, UNIFIED, WHERE_GIVEN
 from mos_pipeline.store.names import DECISIONS, UNIFIED_PARQUET
 from mos_pipeline.store.seals import fingerprint
 from mos_pipeline.store.step import Work
-from mos_pipeline.store.tables import BATCH_ROWS, describe_parquet
+from mos_pipeline.store.tables import BATCH_ROWS, describe_parquet, parquet_writer
 
 _DROPS = "dropped_rows.parquet"
 _CAUSES_SHOWN = 30  # for each entry, the commonest first

@@ -5,24 +5,26 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
-from mos_pipeline.base.engine import Connection, block_database, literal, query_block
+from mos_pipeline.base.engine import OFFLINE, Connection, literal
 from mos_pipeline.base.parallel import ordered_map, with_progress
 from mos_pipeline.base.statistics import Codes
 from mos_pipeline.corpus import UnifiedOutcome
 from mos_pipeline.corpus.dedup import DECISION_COLUMNS, DecisionWriter, Verdicts, within
 from mos_pipeline.corpus.shards import Shard, starts
-from mos_pipeline.ingest.parquet import parquet_writer
 from mos_pipeline.ingest.schema import SHARD
 from mos_pipeline.store.step import Work
+from mos_pipeline.store.tables import parquet_writer
 
 JSONL = "unified_corpus.jsonl"
 _PIECE_ROWS = 2**14
+_RESULT_ROWS = 8192  # larger pieces would each be mapped afresh by the allocator
 _BINS = 20  # of a histogram, from 0 to 100
 
 
@@ -85,7 +87,7 @@ def write_corpus(
         return done
 
     with (
-        block_database() as database,
+        duckdb.connect(config={**OFFLINE, "threads": 1}) as database,
         work.stream(JSONL) as sink,
         parquet_writer(parquet, schema) as writer,
     ):
@@ -117,8 +119,9 @@ def _digest(table: pa.Table) -> str:
 
 def _json_lines(database: Connection, table: pa.Table) -> list[pa.Buffer]:
     members = ", ".join(f"{literal(name)}, #{n}" for n, name in enumerate(table.column_names, 1))
-    sql = f"SELECT json_object({members}) || chr(10) FROM block"
-    chunks = query_block(database, sql, table).column(0).chunks
+    with database.cursor() as cursor:
+        lines = cursor.from_arrow(table).select(f"json_object({members}) || chr(10)")
+        chunks = lines.to_arrow_table(_RESULT_ROWS).column(0).chunks
     # An Arrow string array keeps its values end to end, so its buffer is the text itself.
     return [c.buffers()[2][: pc.sum(pc.binary_length(c)).as_py()] for c in chunks if len(c)]
 

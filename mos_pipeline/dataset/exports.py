@@ -11,9 +11,9 @@ from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.dataset.examples import Clips, upstream_clips
 from mos_pipeline.features.merging import arrow_columns
-from mos_pipeline.ingest.parquet import parquet_writer
 from mos_pipeline.store.s3 import SCHEME
 from mos_pipeline.store.step import Work
+from mos_pipeline.store.tables import parquet_writer
 
 _ROWS_AT_ONCE = 2**14  # each may have thousands of features
 _HUGGING_FACE_SPLITS = {"train": "train", "val": "validation", "test": "test"}

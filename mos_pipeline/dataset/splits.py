@@ -16,13 +16,12 @@ from mos_pipeline.corpus.shards import Shard, upstream_shards
 from mos_pipeline.dataset.clues import OWN
 from mos_pipeline.dataset.sources import create_sourced_rows
 from mos_pipeline.ingest.doubts import as_yaml
-from mos_pipeline.ingest.parquet import write_parquet
 from mos_pipeline.ingest.shard import require_sources
 from mos_pipeline.manifest import Splits
 from mos_pipeline.store import names
 from mos_pipeline.store.receipts import Receipt
 from mos_pipeline.store.step import Work
-from mos_pipeline.store.tables import BATCH_ROWS, describe_parquet
+from mos_pipeline.store.tables import describe_parquet, write_parquet
 
 SPLITS = ("train", "val", "test")
 _MOVES = "changes/splits/moves.parquet"
@@ -51,7 +50,9 @@ def compute(work: Work, shares: Splits | None) -> SplitsOutcome:
     # Splits hold from the previous build, and moves are counted from the last finished one.
     tables = names.ASSIGNMENTS, names.private_table("assignments")
     previous = next(filter(None, map(work.previous, tables)), None)
-    finished = next(filter(None, (work.finished_file(names.SPLITS, name) for name in tables)), None)
+    finished = next(
+        filter(None, (work.outputs.finished_file(names.SPLITS, name) for name in tables)), None
+    )
     with engine.connect(work.scratch) as db:
         warnings = create_sourced_rows(db, shards, work.published(names.DECISIONS), links)
         _refuse_unknown_sources(db, shards, work)
@@ -63,11 +64,11 @@ def compute(work: Work, shares: Splits | None) -> SplitsOutcome:
                    coalesce(split, claim, '') = 'test' AS is_test, clip_key, input_split
             FROM assigned ORDER BY position
         """)
-        write_parquet(target, rows.to_arrow_reader(BATCH_ROWS))
+        write_parquet(target, rows)
         outcome = _describe(db, shares)
         outcome.history.counters = {f"clips_moved_{cause}": 0 for cause in _CAUSES}
         if finished != previous:
-            is_disturbed = _compare(db, finished, work.finished(names.SPLITS), shares)
+            is_disturbed = _compare(db, finished, work.outputs.finished(names.SPLITS), shares)
         if is_disturbed:
             _record_moves(db, work, outcome)
     outcome.warnings += warnings
@@ -272,7 +273,7 @@ def _record_moves(db: engine.Connection, work: Work, outcome: Outcome) -> None:
             SELECT corpus_source AS corpus, src, source_id, split_before, split_after, cause
             FROM moves JOIN shard_rows USING (position) ORDER BY position
         """)
-        write_parquet(work.stage(_MOVES, is_history=True), moves.to_arrow_reader(BATCH_ROWS))
+        write_parquet(work.stage(_MOVES, is_history=True), moves)
 
 
 def _describe(db: engine.Connection, shares: Splits | None) -> SplitsOutcome:

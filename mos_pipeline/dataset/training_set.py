@@ -12,11 +12,10 @@ from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.corpus import UnifiedOutcome
 from mos_pipeline.dataset.calibration import CalibrationOutcome
-from mos_pipeline.ingest.parquet import parquet_writer
 from mos_pipeline.readers import cells
 from mos_pipeline.store import names
 from mos_pipeline.store.step import Work
-from mos_pipeline.store.tables import BATCH_ROWS, describe_parquet
+from mos_pipeline.store.tables import BATCH_ROWS, describe_parquet, parquet_writer
 
 _ADDED = ["source_id", "split", "official_test"]
 

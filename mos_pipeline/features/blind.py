@@ -1,20 +1,17 @@
 """A shard's no-reference features: measuring them into the cache, and writing them from it."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from mos_pipeline.base.errors import Trouble
 from mos_pipeline.base.statistics import Codes
+from mos_pipeline.features.measuring import ShardVideos
 from mos_pipeline.features.merging import arrow_columns
-from mos_pipeline.manifest import Corpus
 from mos_pipeline.store.files import LocalFile
-from mos_pipeline.store.inputs import Inputs
-from mos_pipeline.video.cache import PART_CLIPS, VideoCache, VideoFile, analyse_missing, hashed
-from mos_pipeline.video.decoding import RAW_FIELDS, Analysis, Raw
+from mos_pipeline.video.cache import PART_CLIPS, VideoCache, analyse_missing
+from mos_pipeline.video.decoding import Analysis
 from mos_pipeline.video.no_reference import COLUMNS, METHOD, backbone, weights
 from mos_pipeline.video.no_reference.analysis import no_reference
 
@@ -25,15 +22,8 @@ _CLIPS_AT_ONCE = 8192  # in memory, and in a row group: about 100 MB
 class BlindMeasurer:
     """Measures a shard's clips from their own pixels. `causes` says why a row has no features."""
 
-    def __init__(
-        self,
-        entry: Corpus,
-        shard: Path,
-        setting: bool | str,
-        inputs: Inputs,
-        others: Sequence[Analysis],
-        rows: list[int] | None,
-    ) -> None:
+    def __init__(self, videos: ShardVideos, setting: bool | str, others: Sequence[Analysis]):
+        inputs = videos.inputs
         if isinstance(setting, str):
             given = inputs.require([setting], "Correct no_reference, or set it to true.")[0]
             digest, path = inputs.digests.of(given, "sha256"), given.local()
@@ -45,18 +35,7 @@ class BlindMeasurer:
         self.analyses = [own := no_reference(path, digest), *others]
         self._inputs, self._cache = inputs, VideoCache(inputs.cache, own.name, own.method)
 
-        files = {file.name: file for file in inputs.tree(entry.clips or "")}
-        table = pq.ParquetFile(shard).read(["video_path", *RAW_FIELDS])
-        rows = rows or list(range(len(table)))
-        clips = dict(zip(rows, table.take(rows).to_pylist(), strict=True))
-        found = {row: file for row in rows if (file := files.get(clips[row]["video_path"]))}
-        digests, stated = hashed(found.values(), inputs), entry.raw.model_dump()
-        self._videos = {
-            row: VideoFile(file, digests[file], Raw.of(file.name, clips[row], stated))
-            for row, file in found.items()
-        }
-        missing = f"No one file in {entry.clips} has its name. Add or rename its video."
-        self.causes = dict.fromkeys(clips.keys() - found.keys(), missing)
+        self._videos, self.causes = videos.encodes, dict(videos.missing)
         self.is_settled = True  # False if a row failed that another run may yet measure.
 
     def parts(self, taken: set[int]) -> list[list[int]]:

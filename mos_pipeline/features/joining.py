@@ -20,9 +20,9 @@ from mos_pipeline.catalog.headers import CONTENT_FIELDS, headers_of
 from mos_pipeline.catalog.names import AMBIGUOUS, LOG_SUFFIX, NO_MATCH, NameIndex, pair_codes
 from mos_pipeline.features.merging import Merger
 from mos_pipeline.features.reading import WHOLE_CLIP, FeatureReader, FeatureTable
+from mos_pipeline.ingest import ShardOutcome
 from mos_pipeline.ingest.binder import Binding
 from mos_pipeline.ingest.doubts import Doubt, Remedy
-from mos_pipeline.ingest.outcome import ShardOutcome
 from mos_pipeline.ingest.schema import DROPS
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.readers import cells

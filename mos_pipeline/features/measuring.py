@@ -1,8 +1,7 @@
-"""Each clip of a shard against its reference: finding the pairs, and caching their VMAF."""
+"""A shard's videos, and each against its reference: finding the pairs, and caching their VMAF."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,38 +10,52 @@ import pyarrow.parquet as pq
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.parallel import log, with_progress
 from mos_pipeline.catalog.names import AMBIGUOUS, find_references, index_of_files
+from mos_pipeline.features import FeaturesOutcome
 from mos_pipeline.features.provenance import MeasuredWith
 from mos_pipeline.manifest import Corpus, Measure
-from mos_pipeline.store.files import InputFile
-from mos_pipeline.store.inputs import Inputs
+from mos_pipeline.store.names import shard_files
+from mos_pipeline.store.step import Work
 from mos_pipeline.video import vmaf
-from mos_pipeline.video.cache import PART_CLIPS, VideoCache, VideoFile, hashed, on_local_copies
-from mos_pipeline.video.decoding import RAW_FIELDS, Analysis, Raw, Video, VideoError
+from mos_pipeline.video.cache import PART_CLIPS, VideoCache, VideoFile, on_local_copies, video_files
+from mos_pipeline.video.decoding import RAW_FIELDS, Analysis, Video, VideoError
 from mos_pipeline.video.libvmaf import VmafSettings, libvmaf_version
+
+_COLUMNS = ["video_path", "reference", "content", *RAW_FIELDS]
+
+
+class ShardVideos:
+    """The videos of a shard's `rows`, or of all. `missing` says why a row has none."""
+
+    def __init__(self, work: Work, name: str, entry: Corpus, rows: list[int] | None) -> None:
+        self.name, self.entry, self.inputs = name, entry, work.inputs
+        self.shard = pq.read_table(work.published(shard_files(name)[0]), columns=_COLUMNS)
+        rows = rows or list(range(len(self.shard)))
+        self.clips = dict(zip(rows, self.shard.take(rows).to_pylist(), strict=True))
+        files = {file.name: file for file in work.inputs.tree(entry.clips or "")}
+        found = {
+            row: (files[clip["video_path"]], clip, dict(entry.raw))
+            for row, clip in self.clips.items()
+            if clip["video_path"] in files
+        }
+        self.encodes = video_files(work.inputs, found)
+        cause = f"No one file in {entry.clips} has its name. Add or rename its video."
+        self.missing = dict.fromkeys(self.clips.keys() - found.keys(), cause)
 
 
 class Measurer:
     """Measures a shard's clips, by row. `causes` says why the others have no measurement."""
 
-    def __init__(
-        self,
-        name: str,
-        entry: Corpus,
-        shard: Path,
-        measure: Measure,
-        inputs: Inputs,
-        analyses: Sequence[Analysis] = (),
-        rows: list[int] | None = None,
-    ) -> None:
-        self._name, self._inputs, self._analyses = name, inputs, analyses
+    def __init__(self, videos: ShardVideos, measure: Measure, analyses: Sequence[Analysis]) -> None:
+        self._name, self._inputs, self._analyses = videos.name, videos.inputs, analyses
         features = tuple(sorted(measure.features or ()))
         self._settings = VmafSettings(measure.model, measure.size, features)
         self._sizes: set[str] = set()
         method = "vmaf", vmaf.METHOD, astuple(self._settings)
-        self._cache = VideoCache(inputs.cache, *method, uses_rate=False)
-        self.causes: dict[int, str] = {}
+        self._cache = VideoCache(self._inputs.cache, *method, uses_rate=False)
+        self.causes = dict(videos.missing)
         self.is_settled = True  # False if `results` met a row that another run may yet measure.
-        self._pairs = self._find_pairs(entry, pq.ParquetFile(shard).read(), rows)
+        references = self._find_references(videos)
+        self._pairs = {row: (videos.encodes[row], each) for row, each in references.items()}
 
     def parts(self) -> list[list[int]]:
         """The rows still to measure, in batches that keep a reference's encodes together."""
@@ -77,17 +90,20 @@ class Measurer:
                 self._sizes.add(frames.schema.metadata[b"size"].decode())
                 yield row, frames
 
-    @property
-    def measured_with(self) -> MeasuredWith:
-        """How the clips that `results` gave were measured."""
-        model, size, sizes = self._settings.model, self._settings.size, sorted(self._sizes)
-        return MeasuredWith(vmaf_model=model, size=size, vmaf_sizes=sizes, vmaf_method=vmaf.METHOD)
-
-    @property
-    def facts(self) -> dict[str, str]:
-        """The same for people, with the version of libvmaf."""
-        facts = {"vmaf_model": self._settings.model, "vmaf_size": some(sorted(self._sizes))}
-        return facts | {"libvmaf_version": libvmaf_version()}
+    def describe(self, outcome: FeaturesOutcome) -> None:
+        """Record how the clips that `results` gave were measured."""
+        model, sizes = self._settings.model, sorted(self._sizes)
+        outcome.measured_with = MeasuredWith(
+            vmaf_model=model, size=self._settings.size, vmaf_sizes=sizes, vmaf_method=vmaf.METHOD
+        )
+        outcome.facts |= {"vmaf_model": model, "vmaf_size": some(sizes)}
+        outcome.facts["libvmaf_version"] = libvmaf_version()
+        outcome.reference_digests = self._digests
+        if outcome.measured_with.has_unlike_sizes:
+            outcome.warnings.append(
+                f"The references have several sizes ({some(sizes)}), and VMAF depends on the size. "
+                "If viewers saw all clips at one size, state it, as in measure: {size: 1920x1080}."
+            )
 
     def _run(self, part: list[list[Video]]) -> Iterator[tuple[int, vmaf.Measurement | VideoError]]:
         pairs, scratch = [vmaf.Pair(*videos) for videos in part], self._inputs.scratch
@@ -105,42 +121,26 @@ class Measurer:
         stream = frames.schema.serialize(), frames.to_batches()[0].serialize()
         return self._cache.put(b"".join(stream), encode, reference)
 
-    def _find_pairs(
-        self, entry: Corpus, shard: pa.Table, rows: list[int] | None
-    ) -> dict[int, tuple[VideoFile, VideoFile]]:
-        assert entry.clips and entry.references
-        encodes = {file.name: file for file in self._inputs.tree(entry.clips)}
-        references = self._inputs.tree(entry.references)
-        if not references:
+    def _find_references(self, videos: ShardVideos) -> dict[int, VideoFile]:
+        folder, stated = videos.entry.references or "", dict(videos.entry.raw)
+        if not (files := self._inputs.tree(folder)):
             raise Refusal(
-                f"{self._name}: the references folder {entry.references} is missing or empty. "
-                "Mount it, or remove `references` from the entry."
+                f"{self._name}: the references folder {folder} is missing or empty. Mount it, or "
+                "remove `references` from the entry."
             )
-        paths = pa.array([file.name for file in references])
-        wanted = pc.coalesce(shard["reference"], shard["content"]).combine_chunks()
-        clips = shard.select(["video_path", *RAW_FIELDS]).append_column("wanted", wanted)
-        found = find_references(paths, index_of_files(paths, entry.references), wanted)
-        files, rows = {}, rows or list(range(len(clips)))
-        for row, clip, at in zip(rows, clips.take(rows).to_pylist(), found[rows], strict=True):
-            if not (encode := encodes.get(clip["video_path"])):
-                self.causes[row] = f"No one file in {entry.clips} has its name. Add or rename one."
-            elif at >= 0:
-                files[row] = clip, encode, references[at]
+        paths, found = pa.array([file.name for file in files]), {}
+        wanted = pc.coalesce(videos.shard["reference"], videos.shard["content"]).combine_chunks()
+        places = find_references(paths, index_of_files(paths, folder), wanted)
+        names = wanted.to_pylist()
+        for row in videos.encodes:
+            if (at := places[row]) >= 0:  # A row's own geometry is its encode's, so `raw` is first.
+                found[row] = files[at], stated, videos.clips[row]
             else:
                 self.causes[row] = (
-                    f"{'Several files' if at == AMBIGUOUS else 'No file'} in {entry.references} "
-                    f"could be its reference '{clip['wanted'] or ''}'. Give the labels a "
-                    "`reference` column with the file's name, or a `content` column."
+                    f"{'Several files' if at == AMBIGUOUS else 'No file'} in {folder} could be its "
+                    f"reference '{names[row] or ''}'. Give the labels a `reference` column with "
+                    "the file's name, or a `content` column."
                 )
-        digests = hashed((file for _, *pair in files.values() for file in pair), self._inputs)
-        self.reference_digests = {clip["wanted"]: digests[file] for clip, _, file in files.values()}
-
-        def video(file: InputFile, *statements: dict[str, object]) -> VideoFile:
-            return VideoFile(file, digests[file], Raw.of(file.name, *statements))
-
-        # A row's own size and format are its encode's, so for the reference `raw` comes first.
-        stated = entry.raw.model_dump()
-        return {
-            row: (video(encode, clip, stated), video(reference, stated, clip))
-            for row, (clip, encode, reference) in files.items()
-        }
+        references = video_files(self._inputs, found)
+        self._digests = {names[row]: each.digest for row, each in references.items()}
+        return references

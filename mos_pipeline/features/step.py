@@ -16,11 +16,11 @@ from mos_pipeline.features.joining import Joiner
 from mos_pipeline.features.merging import arrow_columns
 from mos_pipeline.features.provenance import MeasuredWith
 from mos_pipeline.features.reading import WHOLE_CLIP
+from mos_pipeline.ingest import ShardOutcome
 from mos_pipeline.ingest.doubts import Doubt, tried
-from mos_pipeline.ingest.outcome import ShardOutcome
 from mos_pipeline.manifest import Corpus, Measure
 from mos_pipeline.readers import cells
-from mos_pipeline.store.names import feature_files, shard_files, step_name
+from mos_pipeline.store.names import feature_files, step_name
 from mos_pipeline.store.step import Work
 from mos_pipeline.store.tables import describe_parquet, write_rows
 from mos_pipeline.video.no_reference import COLUMNS, block_of
@@ -49,15 +49,7 @@ def compute(
     except Doubt as doubt:
         raise tried(doubt, entry, build) from None
     if measurer:
-        outcome.measured_with = measurer.measured_with
-        outcome.facts |= measurer.facts
-        outcome.reference_digests = measurer.reference_digests
-        if outcome.measured_with.has_unlike_sizes:
-            outcome.warnings.append(
-                f"The references have several sizes ({some(outcome.measured_with.vmaf_sizes)}), "
-                "and VMAF depends on the size. If viewers saw all clips at one size, state it, as "
-                "in measure: {size: 1920x1080}."
-            )
+        measurer.describe(outcome)
     if blind:
         outcome.measured_with = outcome.measured_with.model_copy(update=blind.record)
     if measurer or blind:
@@ -96,18 +88,16 @@ def _measurers(
     if not (measure and work.outcome(step_name("shard", name), ShardOutcome).rows):
         return None, None
     from mos_pipeline.dataset.near_duplicates.fingerprint import FINGERPRINT
-    from mos_pipeline.features.measuring import Measurer
+    from mos_pipeline.features.measuring import Measurer, ShardVideos
 
-    shard, inputs = work.published(shard_files(name)[0]), work.inputs
+    videos = ShardVideos(work, name, entry, rows)
     analyses, blind = [FINGERPRINT] if fingerprints else [], None
     if measure.no_reference:
         from mos_pipeline.features.blind import BlindMeasurer
 
-        blind = BlindMeasurer(entry, shard, measure.no_reference, inputs, analyses, rows)
+        blind = BlindMeasurer(videos, measure.no_reference, analyses)
         analyses = blind.analyses
-    if not entry.references:
-        return None, blind
-    return Measurer(name, entry, shard, measure, inputs, analyses, rows), blind
+    return Measurer(videos, measure, analyses) if entry.references else None, blind
 
 
 def _build(

@@ -17,11 +17,10 @@ from mos_pipeline.catalog.headers import (
 )
 from mos_pipeline.catalog.names import NameIndex, qualified, shared_names
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
-from mos_pipeline.ingest import fields, schema, selection
+from mos_pipeline.ingest import ShardOutcome, fields, schema, selection
 from mos_pipeline.ingest.binder import Binder, Binding, matching
 from mos_pipeline.ingest.doubts import Doubt, Remedy
 from mos_pipeline.ingest.lists import NameList, splits_by_file
-from mos_pipeline.ingest.outcome import ShardOutcome
 from mos_pipeline.ingest.rows import Rows
 from mos_pipeline.ingest.schema import EXCLUDED, MALFORMED, NOT_SELECTED, ON_EXCLUDE_LIST
 from mos_pipeline.ingest.videos import Videos

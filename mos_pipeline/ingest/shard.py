@@ -12,19 +12,17 @@ import yaml
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.parallel import ordered_map, with_progress
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS
-from mos_pipeline.ingest import fields, identity, schema
+from mos_pipeline.ingest import ShardOutcome, fields, identity, schema
 from mos_pipeline.ingest.binder import IGNORED, matching
 from mos_pipeline.ingest.doubts import Doubt, tried
 from mos_pipeline.ingest.entry import Entry
 from mos_pipeline.ingest.labels import Labels
-from mos_pipeline.ingest.outcome import ShardOutcome
-from mos_pipeline.ingest.parquet import parquet_writer
 from mos_pipeline.ingest.rows import TOLERATED_LOSS, Ledger, Rows
 from mos_pipeline.ingest.selection import refuse_unmet
 from mos_pipeline.ingest.sources import source_doubt
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.store.inputs import Inputs
-from mos_pipeline.store.tables import write_csv
+from mos_pipeline.store.tables import parquet_writer, write_csv
 
 _NOTABLE_LOSS = 0.05
 # The reasons that count as a loss, as opposed to a choice.

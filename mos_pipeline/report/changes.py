@@ -8,14 +8,13 @@ from mos_pipeline.base import engine
 from mos_pipeline.base.errors import some
 from mos_pipeline.base.outcome import Outcome, Records
 from mos_pipeline.corpus.changes import create_changes, differing_rows, digested_rows
-from mos_pipeline.ingest.parquet import write_parquet
 from mos_pipeline.ingest.schema import IDENTITY
 from mos_pipeline.report.audit import cell
 from mos_pipeline.store import names
 from mos_pipeline.store.outputs import STATE
 from mos_pipeline.store.receipts import Receipt
 from mos_pipeline.store.step import Work
-from mos_pipeline.store.tables import BATCH_ROWS
+from mos_pipeline.store.tables import write_parquet
 
 _CLIPS_NAMED = 3
 _FIGURES = {"n": "clips", "rmse": "RMSE", "srocc": "SROCC"}
@@ -25,7 +24,7 @@ def changes(work: Work, versions: Mapping[str, str], titles: Mapping[str, str]) 
     """A row for each step whose data is not of these versions: `what`, `change`, any `file`."""
     found, others = [], []
     for step in [*(step for step in versions if step not in work.upstream), *work.upstream]:
-        now, before = work.upstream.get(step), work.finished(step)
+        now, before = work.upstream.get(step), work.outputs.finished(step)
         # The dedup report holds the corpus's build id, so it changes whenever that does.
         if step == names.DEDUP_REPORT or (now and now.version == versions.get(step)):
             continue
@@ -77,7 +76,7 @@ def _clips(work: Work, step: str, now: Receipt) -> tuple[list[str], str]:
 
 
 def _compare(work: Work, step: str, table: str, target: str) -> tuple[list[str], str]:
-    if not (before := work.finished_file(step, table)):
+    if not (before := work.outputs.finished_file(step, table)):
         return [], ""
     files = [before, work.published(table)]
     old, new = (dict.fromkeys(pq.read_schema(file).names) for file in files)
@@ -100,7 +99,7 @@ def _compare(work: Work, step: str, table: str, target: str) -> tuple[list[str],
         if not kinds:
             return words, ""
         shown = "*" if step == names.UNIFIED else "src, change"
-        rows = db.sql(f"SELECT {shown} FROM changes ORDER BY ALL").to_arrow_reader(BATCH_ROWS)
+        rows = db.sql(f"SELECT {shown} FROM changes ORDER BY ALL")
         write_parquet(work.stage(target, is_history=True), rows)
     return [
         f"{count:,} {kind} ({', '.join(first)}{', …' * (count > len(first))})"

@@ -10,7 +10,7 @@ Age alone would not do: a step that is reused for months never looks at its item
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -93,12 +93,6 @@ class Shelf:
     def put(self, content: object, value: bytes) -> None:
         """Keep a result."""
         self.cache.write(fingerprint(self.method, content), value)
-
-    def fetch(self, content: object, compute: Callable[[], bytes]) -> bytes:
-        """The known result, or else the one computed now, which is kept."""
-        if (value := self.get(content)) is None:
-            self.put(content, value := compute())
-        return value
 
 
 def _claimed(path: Path) -> set[str]:

@@ -98,7 +98,7 @@ class Work:
     step: Step
     inputs: Inputs
     upstream: Mapping[str, Receipt]
-    _outputs: Outputs
+    outputs: Outputs
     staged: list[str] = field(default_factory=list)
     history: set[str] = field(default_factory=set)
     is_provisional: bool = False  # something failed that may not next time, so do not reuse this
@@ -112,7 +112,7 @@ class Work:
     @property
     def last(self) -> Receipt | None:
         """The receipt of this step's previous build."""
-        return self._outputs.receipt(self.step.name)
+        return self.outputs.receipt(self.step.name)
 
     def outcome(self, step: str, kind: type[Typed]) -> Typed:
         """An upstream step's outcome: only its data, unless this step `presents`."""
@@ -127,7 +127,7 @@ class Work:
         self.staged.append(name)
         if is_history:
             self.history.add(name)
-        path = self._outputs.staged(self.step.name, name)
+        path = self.outputs.staged(self.step.name, name)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
@@ -141,25 +141,17 @@ class Work:
 
     def published(self, name: str) -> Path:
         """An upstream step's output."""
-        return self._outputs.folder / name
+        return self.outputs.folder / name
 
     def previous(self, name: str) -> Path | None:
         """This step's own output from its last build, if that is intact."""
         last = self.last
-        intact = last and self._outputs.is_intact(name, last.outputs.get(name, ""))
+        intact = last and self.outputs.is_intact(name, last.outputs.get(name, ""))
         return self.published(name) if intact else None
-
-    def finished(self, step: str) -> Receipt | None:
-        """A step's receipt in the last finished build; where that has none, its last receipt."""
-        return self._outputs.finished(step)
-
-    def finished_file(self, step: str, name: str) -> Path | None:
-        """One of the tables in that receipt, if it is still there."""
-        return self._outputs.finished_file(step, name)
 
     def digest(self, name: str) -> str:
         """The digest of an output that has been staged and written."""
         if name not in self._digests:
-            staged = LocalFile.at(self._outputs.staged(self.step.name, name))
+            staged = LocalFile.at(self.outputs.staged(self.step.name, name))
             self._digests[name] = digest_of(staged, "xxh128")
         return self._digests[name]

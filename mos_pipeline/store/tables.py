@@ -1,8 +1,8 @@
-"""Writing small tables, and describing any table in an outcome."""
+"""Writing tables as Parquet and CSV, and describing them in an outcome."""
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +16,35 @@ DataFrame = Any  # of pandas, which most steps have no need to load
 BUILD_KEY = "mos_pipeline.build"
 BATCH_ROWS = 2**16
 _PREVIEW_ROWS = 10
+# Nearly every value in these differs, so a dictionary would only cost time.
+_DISTINCT = {
+    *("src", "src_sha256", "mos", "mos_native", "mos_std_dev", "mos_std_dev_unified", "vmaf"),
+    *("winner_src", "video_path", "line", "input_line", "input_row", "winner_line"),
+    *("position", "winner", "winner_position"),
+}
+# Readers can skip row groups by these. The rows are in no order that would help the rest.
+_FILTERED = {"corpus", "corpus_source", "reason"}
 
 
-def rebatched(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """The same rows in tables that are large enough to be row groups."""
-    waiting: list[pa.RecordBatch] = []
-    for batch in batches:
-        waiting += [batch] if len(batch) else []
-        if sum(map(len, waiting)) >= BATCH_ROWS:
-            yield pa.Table.from_batches(waiting)
-            waiting = []
-    if waiting:
-        yield pa.Table.from_batches(waiting)
+def parquet_writer(path: Path, schema: pa.Schema, build: str | None = None) -> pq.ParquetWriter:
+    """Laid out to be quick to write. `build` ties the file to the `summary.json` it came from."""
+    return pq.ParquetWriter(
+        path,
+        schema.with_metadata({BUILD_KEY: build}) if build else schema,
+        use_dictionary=[name for name in schema.names if name not in _DISTINCT],
+        dictionary_pagesize_limit=2**16,  # past that, a column is written plainly
+        write_batch_size=2**13,
+        write_statistics=[name for name in schema.names if name in _FILTERED],
+        compression={name: "none" if name == "src_sha256" else "snappy" for name in schema.names},
+    )
+
+
+def write_parquet(path: Path, query: Any) -> None:
+    """Write all the rows that a DuckDB query gives."""
+    rows = query.to_arrow_reader(BATCH_ROWS)
+    with parquet_writer(path, rows.schema) as writer:
+        for batch in rows:
+            writer.write(batch)
 
 
 def describe_parquet(path: Path, outcome: Typed) -> Typed:

@@ -24,7 +24,9 @@ FAILED = b"cause:"  # begins a stored failure
 # Clips to a part, for a worker on another machine or a download: enough to keep its cores busy.
 PART_CLIPS = 24
 
+Key = TypeVar("Key")
 Result = TypeVar("Result")
+Found = tuple[InputFile, *tuple[Mapping[str, Any], ...]]  # with what may state its geometry
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,17 @@ def unpacked(stored: bytes) -> bytes | VideoError:
     return VideoError(stored.removeprefix(FAILED).decode()) if stored.startswith(FAILED) else stored
 
 
-def hashed(files: Iterable[InputFile], inputs: Inputs) -> dict[InputFile, str]:
-    """Each distinct file's SHA-256."""
-    distinct = list(dict.fromkeys(files))
-    digests = ordered_map(lambda file: inputs.digests.of(file, "sha256"), distinct, 2 * WORKERS)
-    done = with_progress(digests, "videos hashed", total=len(distinct))
-    return dict(zip(distinct, done, strict=True))
+def video_files(inputs: Inputs, found: Mapping[Key, Found]) -> dict[Key, VideoFile]:
+    """The files with their SHA-256, each hashed once, and their geometry as `Raw.of` finds it."""
+    files = list(dict.fromkeys(file for file, *_ in found.values()))
+    hashing = ordered_map(lambda file: inputs.digests.of(file, "sha256"), files, 2 * WORKERS)
+    digests = dict(
+        zip(files, with_progress(hashing, "videos hashed", total=len(files)), strict=True)
+    )
+    return {
+        key: VideoFile(file, digests[file], Raw.of(file.name, *said))
+        for key, (file, *said) in found.items()
+    }
 
 
 def cached_facts(

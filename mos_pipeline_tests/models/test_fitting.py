@@ -7,8 +7,8 @@ from sklearn import model_selection
 from sklearn.kernel_ridge import KernelRidge
 from threadpoolctl import threadpool_limits
 
+from mos_pipeline.base.onnx_graph import GraphWriter
 from mos_pipeline.models.fitting import estimators, regressor
-from mos_pipeline.models.fitting.graph import GraphWriter
 from mos_pipeline.models.fitting.regressor import Regressor, fit_folds, predict_folds, source_folds
 from mos_pipeline_tests.dataset.labs import FEATURES, lab, labs
 
@@ -72,7 +72,7 @@ def test_the_file_preprocesses_as_training_does():
     rows[:3, 0] = np.nan, np.inf, -np.inf
     for is_fidelity in ([True], [False]):
         fitted, node = regressor.Preprocessor.fit(rows, np.array(is_fidelity)), GraphWriter()
-        written = run(node.finish(fitted.write(node), 1), rows)
+        written = run(node.finish("any", fitted.write(node), [None, 1], [None, 1]), rows)
         assert written == pytest.approx(fitted.transform(rows).ravel(), abs=1e-5)
 
 

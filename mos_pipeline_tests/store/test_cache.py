@@ -13,7 +13,7 @@ def age(folder, days):
 def test_a_result_belongs_to_its_content_and_its_method(tmp_path):
     Cache(tmp_path).shelf("vmaf", 1).put(["clip"], b"\n88\n")
     cache = Cache(tmp_path)
-    assert cache.shelf("vmaf", 1).fetch(["clip"], lambda: b"again") == b"\n88\n"
+    assert cache.shelf("vmaf", 1).get(["clip"]) == b"\n88\n"
     assert cache.shelf("vmaf", 2).get(["clip"]) is None
     assert cache.shelf("vmaf", 1).get(["other"]) is None
 

@@ -31,8 +31,8 @@ from mos_pipeline.store.inputs import Inputs
 from mos_pipeline.store.names import DECISIONS, FOOTAGE_LINKS
 from mos_pipeline.store.step import Work
 from mos_pipeline.store.tables import describe_parquet, write_rows
-from mos_pipeline.video.cache import VideoCache, VideoFile, analyse_missing, hashed
-from mos_pipeline.video.decoding import RAW_FIELDS, Raw
+from mos_pipeline.video.cache import VideoCache, VideoFile, analyse_missing, video_files
+from mos_pipeline.video.decoding import RAW_FIELDS
 
 _PAIRS = "near_duplicates.parquet"
 _PAIR = pa.struct(
@@ -189,13 +189,9 @@ def _rows_with_videos(work: Work, shards: Sequence[Shard], entries: Collection[s
 
 def _videos(inputs: Inputs, rows: Records, entries: Mapping[str, Corpus]) -> list[VideoFile]:
     """Each row's video."""
-    found = {file.name: file for each in entries.values() for file in inputs.tree(each.clips or "")}
-    files = [found[row["video_path"]] for row in rows]
-    digests = hashed(files, inputs)
-    return [
-        VideoFile(file, digests[file], Raw.of(file.name, row, dict(entries[row["entry"]].raw)))
-        for file, row in zip(files, rows, strict=True)
-    ]
+    files = {file.name: file for each in entries.values() for file in inputs.tree(each.clips or "")}
+    found = ((files[row["video_path"]], row, dict(entries[row["entry"]].raw)) for row in rows)
+    return [*video_files(inputs, dict(enumerate(found))).values()]
 
 
 def _find_links(

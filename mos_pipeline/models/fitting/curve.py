@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 from scipy import optimize, special
 
+from mos_pipeline.base.onnx_graph import GraphWriter
 from mos_pipeline.base.statistics import Codes, Floats, Matrix, assign_group_folds, weighted_counts
-from mos_pipeline.models.fitting.graph import GraphWriter
 
 _UNITS = 8
 _RIDGE = 0.02  # on the units' weights, against the sum of squared errors

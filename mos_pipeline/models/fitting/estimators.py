@@ -14,8 +14,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neural_network import MLPRegressor
 from sklearn.utils import gen_batches
 
+from mos_pipeline.base.onnx_graph import GraphWriter
 from mos_pipeline.base.statistics import Codes, Floats, Matrix, assign_group_folds
-from mos_pipeline.models.fitting.graph import GraphWriter
 
 _MAX_CENTRES = 3000
 _CENTRES_PER_INPUT = 100

@@ -14,13 +14,13 @@ from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import threadpool_limits
 
 from mos_pipeline.base.inference import open_session
+from mos_pipeline.base.onnx_graph import INPUT, GraphWriter
 from mos_pipeline.base.parallel import WORKERS, ordered_map, with_progress
 from mos_pipeline.base.statistics import Codes, Floats, Matrix, assign_group_folds
 from mos_pipeline.manifest import SUBJECTIVE_TARGETS
-from mos_pipeline.models import direction
+from mos_pipeline.models import GRAPH_NAME, direction
 from mos_pipeline.models.fitting import estimators
 from mos_pipeline.models.fitting.curve import fit_curve
-from mos_pipeline.models.fitting.graph import INPUT, GraphWriter
 from mos_pipeline.readers import cells
 from mos_pipeline.video.no_reference import DAMAGE, PLAIN, block_of
 
@@ -181,7 +181,8 @@ class Regressor:
             score, is_used[damage] = node("Mul", node("Softplus", score), _SOFT_FLOOR), True
         score = node("Clip", score, *limits)
         description = descriptions[0] | ({"plus": descriptions[1]} if descriptions[1:] else {})
-        return cls(node.finish(score, len(names)), description, preprocessor, is_used)
+        onnx = node.finish(GRAPH_NAME, score, [None, len(names)], [None, 1])
+        return cls(onnx, description, preprocessor, is_used)
 
     def predict(self, rows: Matrix, at: Codes) -> Floats:
         """The target of the float32 rows `at`. Any value may be missing."""

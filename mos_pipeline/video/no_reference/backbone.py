@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto
 from safetensors.numpy import load_file
 
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.inference import open_session
+from mos_pipeline.base.onnx_graph import INPUT, GraphWriter
 from mos_pipeline.video.no_reference import CHANNELS
 from mos_pipeline.video.no_reference.weights import FILE, REPOSITORY
 
@@ -25,33 +26,15 @@ class _Network:
     """Builds the graph. Each method adds nodes, and returns the name of their output."""
 
     def __init__(self, weights: dict[str, NDArray[Any]]) -> None:
-        self.weights = weights
-        self.nodes: list[Any] = []
-        self.constants: list[TensorProto] = []
-
-    def node(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        self.nodes.append(helper.make_node(kind, inputs, [f"n{len(self.nodes)}"], **attributes))
-        return self.nodes[-1].output[0]
-
-    def constant(self, values: NDArray[Any]) -> str:
-        name = f"c{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(values.astype(np.float32), name))
-        return name
+        self.weights, self.node = weights, GraphWriter()
 
     def conv(self, x: str, block: str, conv: str, norm: str | None, stride: int = 1) -> str:
         kernel = self.weights[f"{block}{conv}.weight"]
-        bias = [] if norm else [self.constant(self.weights[f"{block}{conv}.bias"])]
-        x = self.node(
-            "Conv",
-            *(x, self.constant(kernel), *bias),
-            strides=[stride] * 2,
-            pads=[kernel.shape[-1] // 2] * 4,
-            group=len(kernel) if conv == "conv_dw" else 1,
-        )
-        if norm:
-            parts = (self.constant(self.weights[f"{block}{norm}.{part}"]) for part in _BATCH_NORM)
-            x = self.node("BatchNormalization", x, *parts)
-        return x
+        bias = [] if norm else [self.weights[f"{block}{conv}.bias"]]
+        pads, group = [kernel.shape[-1] // 2] * 4, len(kernel) if conv == "conv_dw" else 1
+        x = self.node("Conv", x, kernel, *bias, strides=[stride] * 2, pads=pads, group=group)
+        parts = (self.weights[f"{block}{norm}.{part}"] for part in _BATCH_NORM)
+        return self.node("BatchNormalization", x, *parts) if norm else x
 
     def squeeze_and_excite(self, x: str, block: str) -> str:
         gate = self.conv(self.node("GlobalAveragePool", x), block, "se.conv_reduce", None)
@@ -79,25 +62,20 @@ class _Network:
 @cache
 def load(weights: Path) -> Any:
     """The network, on one thread: from RGB to each channel's mean, and its mean square."""
-    net = _Network(load_file(weights))
-    x = net.node("Cast", net.node("Transpose", "rgb", perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
+    node = (net := _Network(load_file(weights))).node
+    x = node("Cast", node("Transpose", INPUT, perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
     mean, std = 255 * np.reshape([_IMAGENET_MEAN, _IMAGENET_STD], (2, 3, 1, 1))
-    layers = net.layers(
-        net.node("Mul", net.node("Sub", x, net.constant(mean)), net.constant(1 / std))
+    layers = net.layers(node("Mul", node("Sub", x, mean), 1 / std))
+    layers += [node("Mul", layer, layer) for layer in layers]
+    moments = node("Concat", *(node("GlobalAveragePool", each) for each in layers), axis=1)
+    return open_session(
+        node.finish("backbone", moments, [1, None, None, 3], [1, None, 1, 1], TensorProto.UINT8)
     )
-    layers += [net.node("Mul", layer, layer) for layer in layers]
-    moments = net.node("Concat", *(net.node("GlobalAveragePool", each) for each in layers), axis=1)
-    rgb = helper.make_tensor_value_info("rgb", TensorProto.UINT8, [1, "height", "width", 3])
-    shape = [1, 2 * sum(CHANNELS), 1, 1]
-    output = helper.make_tensor_value_info(moments, TensorProto.FLOAT, shape)
-    graph = helper.make_graph(net.nodes, "backbone", [rgb], [output], net.constants)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    return open_session(model.SerializeToString())
 
 
 def pooled(weights: Path, tiles: Iterable[NDArray[np.uint8]]) -> NDArray[np.float64]:
     """Each channel's mean and deviation over RGB tiles of one size, as [statistic, channel]."""
-    moments = [load(weights).run(None, {"rgb": tile[None]})[0] for tile in tiles]
+    moments = [load(weights).run(None, {INPUT: tile[None]})[0] for tile in tiles]
     mean, square = np.mean(moments, axis=0, dtype=np.float64).reshape(2, -1)
     return np.array([mean, np.sqrt(np.maximum(square - mean**2, 0))])
 

@@ -1,14 +1,13 @@
-"""Writing an ONNX graph from a matrix of features to a column of scores."""
+"""Writing an ONNX graph with one input and one output."""
 
 from typing import Any
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from mos_pipeline.models import GRAPH_NAME
-
 INPUT, OUTPUT = "features", "score"
 _OPSET, _IR_VERSION = 17, 8
+Shape = list[int | None]  # None for any size
 
 
 class GraphWriter:
@@ -27,13 +26,15 @@ class GraphWriter:
     def _constant(self, numbers: Any) -> str:
         return self("Constant", value=numpy_helper.from_array(np.asarray(numbers, np.float32)))
 
-    def finish(self, score: str, features: int) -> bytes:
-        """The file whose output is `score`."""
+    def finish(
+        self, name: str, result: str, takes: Shape, gives: Shape, kind: int = TensorProto.FLOAT
+    ) -> bytes:
+        """The file whose `OUTPUT` is `result`. Its `INPUT` has the shape `takes`, of this type."""
         graph = helper.make_graph(
-            [*self._nodes, helper.make_node("Identity", [score], [OUTPUT])],
-            GRAPH_NAME,
-            [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, [None, features])],
-            [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, [None, 1])],
+            [*self._nodes, helper.make_node("Identity", [result], [OUTPUT])],
+            name,
+            [helper.make_tensor_value_info(INPUT, kind, takes)],
+            [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, gives)],
         )
         opsets = [helper.make_opsetid("", _OPSET)]
         model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=opsets)
