@@ -62,9 +62,12 @@ def bare_names(names: pa.Array, pattern: str) -> pa.Array:
 def content_keys(contents: pa.Array) -> pa.Array:
     """Contents without case, punctuation or a video extension; null where none is given."""
     which, distinct = cells.codes(contents)
+    plain = stems(distinct)
+    # Unicode's classes take milliseconds to compile.
+    mark = r"[^\pL\pM\pN]" if pc.string_is_ascii(plain).false_count else "[^a-zX0-9]"
     # Only between digits does a mark count, so that 1_12 is not 11_2.
-    marked = pc.replace_substring_regex(stems(distinct), r"(\d)[^\pL\pM\pN]+(\d)", r"\1X\2")
-    keys = pc.replace_substring_regex(marked, r"[^\pL\pM\pN]", "")
+    marked = pc.replace_substring_regex(plain, rf"(\d){mark}+(\d)", r"\1X\2")
+    keys = pc.replace_substring_regex(marked, mark, "")
     return cells.only(keys, ~cells.mask(pc.is_in(keys, pa.array(NO_CONTENT)))).take(which)
 
 
@@ -74,7 +77,7 @@ def shared_names(names: pa.Array, contents: pa.Array) -> pa.Array:
     again = (np.bincount(which)[which] > 1) & cells.present(names) & cells.present(contents)
     keys = content_keys(contents.filter(again))
     which = which[again][cells.present(keys)]
-    _, first = _distinct(which, cells.codes(keys.drop_null())[0])
+    _, first = distinct_pairs(pa.array(which), keys.drop_null())
     return distinct.filter(np.bincount(which[first], minlength=len(distinct)) > 1)
 
 
@@ -89,8 +92,14 @@ def qualified(names: pa.Array, contents: pa.Array, shared: pa.Array) -> pa.Array
 
 
 def pair_codes(first: Positions, second: Positions) -> Positions:
-    """A number from 0 for each distinct pair of codes."""
-    return _distinct(first, second)[0]
+    """A number from 0 for each distinct pair of codes, in order of appearance."""
+    return cells.codes(pa.array(first * (second.max(initial=0) + 1) + second))[0]
+
+
+def distinct_pairs(first: pa.Array, second: pa.Array) -> tuple[Positions, Positions]:
+    """Each row's number among the distinct pairs of cells, and the first row of each pair."""
+    which = pair_codes(cells.codes(first)[0], cells.codes(second)[0])
+    return which, np.flatnonzero(np.diff(np.maximum.accumulate(which), prepend=-1))
 
 
 class NameIndex:
@@ -205,7 +214,7 @@ class _Names:
         are_files: bool = False,
     ) -> "_Names":
         contents = pa.nulls(len(names), pa.string()) if contents is None else contents
-        which, first = _distinct(cells.codes(names)[0], cells.codes(contents)[0])
+        which, first = distinct_pairs(names, contents)
         names, contents = (_paths(column.take(first)) for column in (names, contents))
         keys = content_keys(contents)
         names = pc.replace_substring_regex(names, LOG_SUFFIX, "")
@@ -235,7 +244,7 @@ class _Names:
             others = cells.only(bases, ~has_extension & cells.matches(bases, _ANY_SUFFIX))
             others = pc.replace_substring_regex(others, _ANY_SUFFIX, "")
             spellings += _endings(others, is_bare=True)
-        clip, _ = _distinct(cells.codes(paths)[0], cells.codes(keys)[0])
+        clip, _ = distinct_pairs(paths, keys)
         return cls(which, first, clip, pa.table(traits), pa.concat_tables(spellings))
 
 
@@ -321,13 +330,6 @@ def _same_spellings(asked: pa.Table, known: pa.Table) -> tuple[pa.Table, pa.Tabl
     counts = np.searchsorted(keys[order], wanted + 2 - asked["is_cut"].to_numpy()) - starts
     at = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
     return asked.take(np.repeat(np.arange(len(asked)), counts)), known.take(order[at])
-
-
-def _distinct(first: Positions, second: Positions) -> tuple[Positions, Positions]:
-    """Each row's number among the distinct pairs of codes, and the first row of each pair."""
-    pairs = first * (second.max(initial=0) + 1) + second
-    _, rows, which = np.unique(pairs, return_index=True, return_inverse=True)
-    return which, rows
 
 
 def _is_least(values: Positions, groups: Positions) -> cells.Mask:

@@ -113,7 +113,7 @@ class Clips:
         own = [name for name in columns if name in self.columns]
         yield pq.read_table(self.table, columns=own), np.arange(len(self))
         for shard, start in zip(self.shards, starts(self.shards), strict=False):
-            places = self.places.sort_index().loc[start : start + shard.outcome.rows - 1]
+            places = self.places.query(f"{start} <= position < {start + shard.outcome.rows}")
             table = pq.ParquetFile(shard.rows).read(columns)
             originals = pc.coalesce(table["reference"], table["content"]).to_pylist()
             hashes = pa.array(map(shard.joined.reference_digests.get, originals), pa.string())

@@ -58,7 +58,7 @@ def _modelling(entries: list[Proposal]) -> Iterator[str]:
     blind = [] if measured else [entry for entry in entries if "clips" in entry.settings]
     if not (measured := measured or blind):
         return
-    named = (pc.coalesce(entry.column("content"), entry.column("src")) for entry in measured)
+    named = (pc.coalesce(entry.clips.contents, entry.clips.names) for entry in measured)
     sources = [source for each in named for source in each.to_pylist()]
     if len({*sources}) < _FEWEST_SOURCES or len(sources) < FEWEST_CLIPS:
         yield f"# A model needs about {FEWEST_CLIPS} clips from {_FEWEST_SOURCES} sources."

@@ -15,12 +15,7 @@ import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import some
 from mos_pipeline.catalog import headers
-from mos_pipeline.catalog.names import (
-    AMBIGUOUS,
-    NameIndex,
-    content_keys,
-    find_references,
-)
+from mos_pipeline.catalog.names import AMBIGUOUS, NameIndex, find_references
 from mos_pipeline.draft.proposal import Proposal
 from mos_pipeline.draft.tables import MOST, Preview, file_words
 from mos_pipeline.features.joining import find_logs
@@ -48,12 +43,12 @@ class Companions:
 
     def add_all(self, entry: Proposal, sizes: list[int]) -> None:
         """All but the sources. `sizes` has every entry's number of clips."""
-        index, near = entry.index(), self._near(entry)
-        self._add_lists(entry, index, near)
+        near = self._near(entry)
+        self._add_lists(entry, near)
         if entry.settings.get("kind") == "votes":
             self._add_raters(entry, near)
-        self._add_features(entry, index, near, sizes)
-        self._add_logs(entry, index)
+        self._add_features(entry, near, sizes)
+        self._add_logs(entry)
         self._add_videos(entry)
         entry.keep_metrics()
 
@@ -66,10 +61,10 @@ class Companions:
 
     def _ask_for_sources(self, entry: Proposal) -> None:
         """Ask about a column of text that groups the clips, under a header that says nothing."""
-        own, index = entry.tables[0], entry.index()
+        own = entry.tables[0]
         for name, sample in ({own: self.tables[own]} | self._near(entry)).items():
-            src, binding = _names_in(sample, index), sample.binding
-            if src is None or np.mean(index.find(sample.cells[src]) >= 0) <= MOST:
+            src, binding = _names_in(sample, entry), sample.binding
+            if src is None or entry.clips.count(sample.cells[src]) <= MOST * len(sample.cells[src]):
                 continue
             for at in sorted({*sample.text} - {*sample.worded(_NO_SOURCES)}):
                 groups, clips = binding.distinct(at), binding.distinct(src)
@@ -98,12 +93,11 @@ class Companions:
 
     def _source_tables(self, entry: Proposal) -> Iterator[tuple[str, object]]:
         """The values of `content_in_table` that are worth a trial: a path, then with columns."""
-        index = entry.index()
         for name, sample in self._near(entry).items():
             binding, known = sample.binding, sample.headed("content", "reference")
             worded = sample.worded(headers.SOURCES)
             headed = [*known, *(at for at in worded if binding.words(at) <= headers.SOURCE_HEADER)]
-            if not headed or (src := _names_in(sample, index)) is None:
+            if not headed or (src := _names_in(sample, entry)) is None:
                 continue
             for at in headed:
                 if FEWEST_SOURCES <= binding.distinct(at) < binding.distinct(src):
@@ -123,14 +117,13 @@ class Companions:
                     entry.guess("exclude_raters", out, f"{name} marks them so")
                     self.unused.pop(name, None)
 
-    def _add_lists(self, entry: Proposal, index: NameIndex, near: Tables) -> None:
+    def _add_lists(self, entry: Proposal, near: Tables) -> None:
         """Files that name some of the clips or their sources, or that give their splits."""
-        sources = content_keys(entry.column("content")).drop_null()
         of_splits, unclear = [], []
         for name, sample in near.items():
-            columns = sample.names()
-            clips = max((index.find(each) >= 0).sum() for each in columns.values())
-            known = (pc.is_in(content_keys(each), sources).true_count for each in columns.values())
+            columns = sample.names().values()
+            clips = max(map(entry.clips.count, columns))
+            known = map(entry.clips.count_sources, columns)
             if sample.metrics() or not (clips or (not sample.numbers and any(known))):
                 continue
             keys = [key for key, (yes, _) in headers.LISTING.items() if file_words(name) & yes]
@@ -158,14 +151,12 @@ class Companions:
             why = f"are the clips in {some(unclear)} to be dropped? Give its path, or delete this"
             entry.guess("exclude", None, why, is_sure=False)
 
-    def _add_features(
-        self, entry: Proposal, index: NameIndex, near: Tables, sizes: list[int]
-    ) -> None:
+    def _add_features(self, entry: Proposal, near: Tables, sizes: list[int]) -> None:
         """Tables or matrices of features, which may serve several entries."""
         size, parts = len(entry.clips), entry.settings.get("columns", {}).get("src")
         for name, sample in near.items():
             table, columns = sample.table, sample.names()
-            matches = {at: int((index.find(each) >= 0).sum()) for at, each in columns.items()}
+            matches = {at: entry.clips.count(each) for at, each in columns.items()}
             at = max(matches, key=matches.__getitem__)
             is_covering = at >= 0 and matches[at] > MOST * min(len(columns[at]), size)
             has_parts = isinstance(parts, list) and {*parts} <= {*table.columns}
@@ -194,8 +185,8 @@ class Companions:
                 _append(entry, "features", sample.setting(), why)
             self.unused.pop(name, None)
 
-    def _add_logs(self, entry: Proposal, index: NameIndex) -> None:
-        found = find_logs(index, [*self.logs], [None] * len(self.logs))
+    def _add_logs(self, entry: Proposal) -> None:
+        found = find_logs(entry.clips.index, [*self.logs], [None] * len(self.logs))
         kinds = defaultdict(list)
         for name in (name for name, row in zip(self.logs, found, strict=True) if row >= 0):
             kinds[Path(name).suffix].append(name)
@@ -215,11 +206,11 @@ class Companions:
 
     def _add_videos(self, entry: Proposal) -> None:
         """The encodes are the files named like the clips, and the references like their sources."""
-        paths, clips = pa.array(self.videos, pa.string()), entry.column("src")
+        paths, clips = pa.array(self.videos, pa.string()), entry.clips.names
         files = NameIndex(paths, None, entry.name, are_files=True)
-        encodes = files.find(clips, entry.column("content"))
+        encodes = files.find(clips, entry.clips.contents)
         others = pc.if_else(np.isin(np.arange(len(paths)), encodes), "", paths)
-        sources = pc.coalesce(entry.column("reference"), entry.column("content"))
+        sources = pc.coalesce(entry.clips.references, entry.clips.contents)
         sources = sources.drop_null().unique()
         for key, names, found in (
             ("clips", clips, encodes),
@@ -240,9 +231,9 @@ class Companions:
         return None
 
 
-def _names_in(sample: Preview, index: NameIndex) -> int | None:
+def _names_in(sample: Preview, entry: Proposal) -> int | None:
     """The column that names the most clips."""
-    counts = {at: len({*index.find(each).clip(-1)} - {-1}) for at, each in sample.cells.items()}
+    counts = {at: entry.clips.count(each.unique()) for at, each in sample.cells.items()}
     return max(filter(counts.get, counts), key=counts.__getitem__, default=None)
 
 

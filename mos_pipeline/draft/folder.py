@@ -10,14 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal, some
+from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.base.text import normalised
 from mos_pipeline.catalog import headers
 from mos_pipeline.catalog.names import (
     LOG_SUFFIX,
-    content_keys,
     is_clip_file,
 )
 from mos_pipeline.catalog.scales import PERCENT_ACR, SCALE_CONVERSIONS
@@ -167,7 +166,8 @@ class Survey:
         """Make a table an entry, unless it repeats one, continues one, or anchors its pairs."""
         path = new.settings["path"]
         for entry in self.entries:
-            found = entry.index().find(new.column("src"))
+            found = entry.clips.index.find(new.clips.names)
+            same = _same_scores(entry.clips.scores, new.clips.scores, found)
             is_built_in = entry.name == new.name and new.name in SCALE_CONVERSIONS
             if not len(found) or np.mean(found >= 0) <= MOST:
                 if is_built_in:
@@ -178,7 +178,7 @@ class Survey:
                 if new.settings.get("scale") == PERCENT_ACR.setting and is_sure:
                     entry.guess("anchors", path, "known scores of some of the compared clips")
                     return self._use(new.tables)
-            elif is_built_in or (same := _same_scores(entry, new, found)) == 1:
+            elif is_built_in or same == 1:
                 self.unused[new.tables[0]] = f"it repeats the clips of {entry.name}"
                 return None
             elif not new.is_evident or same > MOST or _may_be_one_test(entry, new):
@@ -233,16 +233,14 @@ def _may_be_about(small: Proposal, large: Proposal) -> bool:
     folders = {posixpath.dirname(each.paths[0]) for each in (small, large)}
     if len(folders) > 1 or 2 * len(small.clips) > len(large.clips):
         return False
-    sources = content_keys(large.column("content")).drop_null()
-    named = pc.is_in(content_keys(small.column("src")), sources).true_count
+    named = large.clips.count_sources(small.clips.names)
     return len(small.clips) < FEWEST_CLIPS or named > MOST * len(small.clips)
 
 
-def _same_scores(entry: Proposal, new: Proposal, found: np.ndarray) -> float:
+def _same_scores(known: Floats, new: Floats, found: Codes) -> float:
     """The share of the common clips that have the same score, unless all scores are one."""
-    found = found[: len(new.scores)]
-    both = (found >= 0) & (found < len(entry.scores))
-    gaps = np.abs(entry.scores[found[both]] - new.scores[both])
-    if not both.any():
+    found = found[: len(new)]
+    if not (both := (found >= 0) & (found < len(known))).any():
         return 0
-    return float(np.mean(gaps < _SAME_SCORE * np.ptp(np.quantile(new.scores, [0.25, 0.75]))))
+    gaps = np.abs(known[found[both]] - new[both])
+    return float(np.mean(gaps < _SAME_SCORE * np.ptp(np.quantile(new, [0.25, 0.75]))))

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from pydantic import ValidationError
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.statistics import Floats
 from mos_pipeline.catalog.headers import LISTING, QUALITY_METRICS, SETTINGS
-from mos_pipeline.catalog.names import NameIndex, stems
+from mos_pipeline.catalog.names import NameIndex, content_keys, stems
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, likely_scale
 from mos_pipeline.draft.tables import Layout
 from mos_pipeline.ingest.binder import Binding
@@ -33,7 +34,39 @@ _TRIAL_BYTES = 16 * 2**20  # of a text file
 _END = 0.1  # the share of a scale that counts as its end
 _UNRIVALLED_SCALES = ((0, 1), (1, 5), (0, 100))  # 1-7, 1-9 and 0-10 pass for each other
 _ANY_SCALE = {"min": -1e9, "max": 1e9, "confirmed": True}
-_CLIPS = pa.schema(dict.fromkeys(["src", "content", "reference"], pa.string()))
+
+
+@dataclass(frozen=True)
+class DraftedClips:
+    """An entry's clips, the dropped ones last, and the scores of the others."""
+
+    corpus: str
+    names: pa.Array
+    contents: pa.Array
+    references: pa.Array
+    scores: Floats
+
+    @classmethod
+    def named(cls, corpus: str, names: Sequence[str]) -> Self:
+        """Clips of which nothing else is known."""
+        none = pa.nulls(len(names), pa.string())
+        return cls(corpus, pa.array(names, pa.string()), none, none, np.zeros(0))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def index(self) -> NameIndex:
+        """The clips, in which to look up other names."""
+        return NameIndex(self.names, self.contents, self.corpus)
+
+    def count(self, names: pa.Array) -> int:
+        """How many of these names are clips."""
+        return int((self.index.find(names) >= 0).sum())
+
+    def count_sources(self, names: pa.Array) -> int:
+        """How many of these names are sources of the clips."""
+        return pc.is_in(content_keys(names), content_keys(self.contents).drop_null()).true_count
 
 
 @dataclass(eq=False)
@@ -54,14 +87,13 @@ class Proposal:
     unknown: set[str] = field(default_factory=set)
     entry: Entry | None = None  # as it was last read
     is_assumed: bool = True  # that reading failed, or took an offer that is not written down
-    clips: pa.Table = field(default_factory=_CLIPS.empty_table)  # the dropped ones last
-    scores: Floats = field(default_factory=lambda: np.zeros(0))
     metrics: set[str] = field(default_factory=set)  # among its features, or else its own columns
 
     def __post_init__(self) -> None:
         self.settings["path"] = self.paths if self.paths[1:] else self.paths[0]
         if self.sheets:
             self.settings["sheet"] = self.sheets if self.sheets[1:] else self.sheets[0]
+        self.clips = DraftedClips.named(self.name, [])
         self._files = ShardFiles(self.inputs.scratch / "rows", self.inputs.scratch / "drops")
 
     def guess(self, key: str, value: object, why: str, *, is_sure: bool = True) -> None:
@@ -82,7 +114,7 @@ class Proposal:
     def lacks_sources(self) -> bool:
         """Whether it was read with no sources, and a run would not ask for them."""
         is_own = self.entry and not self.entry.source_doubt and self.name not in SCALE_CONVERSIONS
-        return bool(is_own) and not len(self.column("content").drop_null())
+        return bool(is_own) and not len(self.clips.contents.drop_null())
 
     @property
     def has_features(self) -> bool:
@@ -99,21 +131,12 @@ class Proposal:
         """Who cast its votes."""
         return self.entry.raters if self.entry else []
 
-    def column(self, name: str) -> pa.Array:
-        """The clips' names, contents or references."""
-        return self.clips[name].combine_chunks()
-
-    def index(self) -> NameIndex:
-        """The clips, in which to look up other names."""
-        return NameIndex(self.column("src"), self.column("content"), self.name)
-
     def lay_out(self, layout: Layout, names: pa.Array) -> "Proposal":
         """Read the files once for their scale, and again on that scale for the other settings.
 
         The `names` stand for its clips if it cannot be read.
         """
-        self.is_evident, none = layout.is_evident, pa.nulls(len(names), "string")
-        self.clips = pa.table([names, none, none], schema=_CLIPS)
+        self.is_evident, self.clips = layout.is_evident, DraftedClips.named(self.name, names)
         for key, value in layout.settings.items():
             self.guess(key, value, layout.why, is_sure=layout.is_sure)
         if layout.settings.get("kind") != "pairs":
@@ -142,9 +165,9 @@ class Proposal:
         """
         if not (self.entry and (binding := self.binding)):
             return None
-        if len(self.column("content").drop_null()) and not binding.content_is_name:
+        if len(self.clips.contents.drop_null()) and not binding.content_is_name:
             return None
-        names = self.column("content" if binding.content_is_name else "src").drop_null()
+        names = (self.clips.contents if binding.content_is_name else self.clips.names).drop_null()
         remedies = self.entry.source_doubt.remedies if self.entry.source_doubt else []
         free = {*binding.unexplained, *binding.dismissed}
         free -= {*binding.numeric(free if self.is_assumed else ())}  # they may be what is in doubt
@@ -234,11 +257,11 @@ class Proposal:
                 taken.append(max(refusal.remedies, key=lambda each: each.is_likely))
         if self.entry:
             rows, drops = map(pq.read_table, (self._files.rows, self._files.drops))
-            both = pa.concat_tables(each.select(_CLIPS.names) for each in (rows, drops))
-            self.clips, self.scores = (
-                both.filter(pc.field("src").is_valid()),
-                rows["mos"].to_numpy(),
-            )
+            both = (each.select(["src", "content", "reference"]) for each in (rows, drops))
+            named = pa.concat_tables(both).filter(pc.field("src").is_valid())
+            names, contents, references = (each.combine_chunks() for each in named.columns)
+            scores = rows["mos"].to_numpy()
+            self.clips = DraftedClips(self.name, names, contents, references, scores)
         return taken
 
     def _guess_scale(self, scores: Sequence[Floats]) -> None:

@@ -57,12 +57,10 @@ class FeatureReader:
 
     def __init__(self, name: str, entry: Corpus, item: int, wanted: Sequence[str] = ()) -> None:
         assert entry.features
-        self._name, self._entry, self._item, self._wanted = name, entry, item, wanted
+        self._entry, self._item, self._wanted = entry, item, wanted
         self.settings = entry.features[item]
-        self._binder = Binder(name, entry, FEATURE_FIELDS, is_beside=True)
-        self._options = replace(
-            self._binder.options(), judge=self._judge, sheet=self.settings.sheet
-        )
+        self._binder = Binder(name, entry, FEATURE_FIELDS, beside=self.settings)
+        self._options = replace(self._binder.options(), judge=self._judge)
         self._bound: dict[tuple[object, ...], tuple[Binding, Named]] = {}
 
     def remedy(self, when: str, **changes: Any) -> Remedy:
@@ -146,19 +144,17 @@ class FeatureReader:
     def _bind(self, table: Table) -> tuple[Binding, Named]:
         """The columns' roles, and the name and position of each that may be a feature."""
         own = self.settings
-        stated = {key: self._binder.positions(table, key, at) for key, at in own.columns.items()}
+        stated = {at for column in chain(*own.columns.values()) for at in matching(table, column)}
         ignored = {at for column in own.ignore for at in matching(table, column)}
         renamed = {at: new for old, new in own.rename.items() for at in matching(table, old)}
-        taken = ignored.union(renamed, *stated.values())
-        hidden = ["" if at in taken else header for at, header in enumerate(table.columns)]
-        keys = list(map(normalised, hidden))
+        hidden = ignored.union(renamed)
+        keys = {
+            normalised(h): at for at, h in enumerate(table.columns) if at not in hidden | stated
+        }
         if "src" in keys and self._entry.columns.src != "src" and _OTHER_NAMES.intersection(keys):
-            hidden[keys.index("src")] = "source"  # beside a file's name, SRC means its source
-        unstated = {key: words for key, words in FEATURE_FIELDS.items() if key not in stated}
-        binder = Binder(self._name, self._entry, unstated, is_beside=True)
-        binding = binder.bind(replace(table, columns=hidden))
+            hidden.add(keys["src"])  # beside a file's name, SRC means its source
+        binding = self._binder.bind(table, hidden)
         binding.table = replace(table, blocks=lambda _: iter(()))  # without the file's content
-        binding.fields.update(stated.items())
         if table.is_log:
             binding.fields.pop("src", None)
         if self._wanted:

@@ -17,7 +17,13 @@ from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.parallel import ordered_map, with_progress
 from mos_pipeline.base.statistics import Codes, Matrix
 from mos_pipeline.catalog.feature_names import plain_name
-from mos_pipeline.catalog.names import AMBIGUOUS, LOG_SUFFIX, NameIndex, content_keys
+from mos_pipeline.catalog.names import (
+    AMBIGUOUS,
+    LOG_SUFFIX,
+    NameIndex,
+    content_keys,
+    distinct_pairs,
+)
 from mos_pipeline.dataset.examples import Clips, by_corpus
 from mos_pipeline.features.joining import find_logs
 from mos_pipeline.features.provenance import MeasuredWith
@@ -175,10 +181,8 @@ def _part(table: FeatureTable, path: str, dtype: DTypeLike) -> _Part:
 
 def _distinct_clips(rows: pa.Table) -> tuple[Codes, pa.Table]:
     """Each row's clip by its `src` and `content`, and the first row of each."""
-    names, contents = (cells.codes(rows[column])[0] for column in ("src", "content"))
-    clip = pd.factorize(names * (contents.max(initial=0) + 1) + contents)[0]
-    is_first = np.diff(np.maximum.accumulate(clip), prepend=-1) > 0
-    return clip, rows.filter(is_first).combine_chunks()
+    clip, first = distinct_pairs(rows["src"], rows["content"])
+    return clip, rows.take(first).combine_chunks()
 
 
 def _match_clips(named: pa.Table, clips: Clips) -> tuple[pd.DataFrame, cells.Mask]:

@@ -6,7 +6,7 @@ a column's values. They are looked at only to raise a `Doubt`, and to choose whi
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any
@@ -233,9 +233,8 @@ class Binder:
     """Opens and binds the tables of one entry.
 
     `fields` is one of the tables in `catalog.headers`, and any set of `required` fields marks the
-    header row. `is_beside` is for a table beside the labels, such as a list or features: the
+    header row. A table `beside` the labels, such as a list or features, has its own settings: the
     entry's headers then count only where it has them, and its positions and `sheet` not at all.
-    A table that is `beside` them has its own.
     """
 
     def __init__(
@@ -244,11 +243,10 @@ class Binder:
         settings: Corpus,
         fields: Mapping[str, Words],
         *required: Sequence[str],
-        is_beside: bool = False,
         beside: TableFiles | None = None,
     ) -> None:
         self.name, self.settings, self.required = name, settings, required or [["src"]]
-        self._fields, self._is_beside = fields, is_beside or bool(beside)
+        self._fields, self._is_beside = fields, bool(beside)
         self._sheet, self._own = (beside.sheet, beside.columns) if beside else (None, {})
         self._built_in = SCALE_CONVERSIONS.get(label_of(name)) if "src" in fields else None
         self._known = {key: set(headers.headers_of(key, fields)) for key in fields}
@@ -299,12 +297,12 @@ class Binder:
         found = [is_named(key) for key in usual if key not in placed]
         return any(all(map(is_named, way)) for way in others) or sum(found) / len(found)
 
-    def bind(self, table: Table) -> Binding:
-        """Give roles to the columns that the manifest names, and then to the known headers."""
-        keys, own = [normalised(header) for header in table.columns], self.settings
+    def bind(self, table: Table, hidden: Collection[int] = ()) -> Binding:
+        """Give roles to the columns that the manifest names, then to known headers not `hidden`."""
+        keys = ["" if at in hidden else normalised(each) for at, each in enumerate(table.columns)]
         if not table.has_header and self._published_row:
             keys = [*self._published_row]
-        stated = self._stated_for(keys)
+        stated, own = self._stated_for(keys), self.settings
         ignored = [each for each in own.ignore if not (self._is_beside and type(each) is int)]
         fields = {key: self.positions(table, key, columns) for key, columns in stated.items()}
         dismissed = {at for each in ignored for at in matching(table, each)}

@@ -1,7 +1,7 @@
 """What the three kinds of entry have in common: their files, read as rows, and their lists."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -10,11 +10,7 @@ import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import Codes, Floats
-from mos_pipeline.catalog.headers import (
-    CONTENT_FIELDS,
-    EXTREME_ROW,
-    SUMMARY_ROW,
-)
+from mos_pipeline.catalog.headers import CONTENT_FIELDS, EXTREME_ROW, SUMMARY_ROW, Words
 from mos_pipeline.catalog.names import NameIndex, qualified, shared_names
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
 from mos_pipeline.ingest import ShardOutcome, fields, schema, selection
@@ -25,6 +21,7 @@ from mos_pipeline.ingest.rows import Rows
 from mos_pipeline.ingest.schema import EXCLUDED, MALFORMED, NOT_SELECTED, ON_EXCLUDE_LIST
 from mos_pipeline.ingest.videos import Videos
 from mos_pipeline.manifest import Corpus
+from mos_pipeline.manifest.corpus import TableFiles
 from mos_pipeline.readers import Block, Table, cells
 from mos_pipeline.store.inputs import Inputs
 
@@ -180,24 +177,27 @@ class Entry:
 
     @cached_property
     def _content_table(self) -> tuple[NameIndex, pa.Array]:
-        stated = self.settings.content_in_table
-        assert stated
-        binder = Binder(self.name, self.settings, CONTENT_FIELDS, ["src", "content"], beside=stated)
-        table = self.table_beside("content_in_table", [stated.path], binder)
+        assert self.settings.content_in_table
+        table = self.tables_beside([self.settings.content_in_table], CONTENT_FIELDS, "content")
         return NameIndex(table["src"], table["content"], self.name), table["content"]
 
-    def table_beside(self, key: str, patterns: Sequence[str], binder: Binder) -> Rows:
-        """The rows of the files under a key such as `anchors`, which need the binder's fields."""
-        parts, needed = [], binder.required[0]
-        for file in self.inputs.require(patterns, f"Correct {self.name}'s {key}."):
-            self.other_bindings.append(binding := binder.bind(binder.open(file)))
-            if not {*needed} <= binding.fields.keys():
-                header = ",".join(needed)
-                remedy = "Add it" + ", or name those `columns`" * (key == "content_in_table")
-                raise Refusal(f"{self.name}: {file.name} needs the header {header}. {remedy}.")
-            parts.append(Rows.beside(binding))
-            if not len(parts[-1]):
-                raise Refusal(f"{self.name}: {file.name} has no rows. Fill it, or remove {key}.")
+    def tables_beside(
+        self, tables: Iterable[TableFiles], known: Mapping[str, Words], field: str
+    ) -> Rows:
+        """The rows of further tables, such as `anchors`, that give clips' names and one field."""
+        parts = []
+        for table in tables:
+            binder = Binder(self.name, self.settings, known, ["src", field], beside=table)
+            for file in self.inputs.require([table.path], f"Correct it under {self.name}."):
+                self.other_bindings.append(binding := binder.bind(binder.open(file)))
+                if not {"src", field} <= binding.fields.keys():
+                    raise Refusal(
+                        f"{self.name}: {file.name} needs the header src,{field}. Add it, or name "
+                        "those `columns`."
+                    )
+                parts.append(Rows.beside(binding))
+                if not len(parts[-1]):
+                    raise Refusal(f"{self.name}: {file.name} has no rows. Fill it, or remove it.")
         return Rows.joined(parts)
 
     def look_up(self, names: pa.Array, contents: pa.Array) -> dict[str, pa.Array]:

@@ -25,6 +25,7 @@ from mos_pipeline.ingest.binder import Binder, Binding
 from mos_pipeline.ingest.rows import Rows
 from mos_pipeline.ingest.schema import UNMATCHED
 from mos_pipeline.manifest import Corpus
+from mos_pipeline.manifest.corpus import TableFiles
 from mos_pipeline.readers import cells, streams
 from mos_pipeline.store.files import InputFile
 from mos_pipeline.store.inputs import Inputs
@@ -89,7 +90,8 @@ class NameList:
         is_unicode = b"\0" in head or "\ufffd" not in head.decode(errors="replace")[:-1]
         encoding = None if is_unicode and not head.isascii() else self._settings.encoding
         own = self._settings.model_copy(update={"keep": [], "only": {}, "encoding": encoding})
-        binder = Binder(self._name, own, headers.LIST_FIELDS, is_beside=not is_labels)
+        beside = None if is_labels else TableFiles(path=file.name)
+        binder = Binder(self._name, own, headers.LIST_FIELDS, beside=beside)
         rows = self._table(binder, file, head, is_labels=is_labels)
         rows = self._lines(file, encoding) if rows is None else rows
         splits = fields.stated_splits(rows)

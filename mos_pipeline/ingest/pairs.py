@@ -18,6 +18,7 @@ from mos_pipeline.ingest.entry import Entry, distinct_clips, drop_left_out, name
 from mos_pipeline.ingest.identity import doubt_conditions
 from mos_pipeline.ingest.rows import Rows
 from mos_pipeline.ingest.schema import BAD_SCALE, EXCLUDED, MALFORMED, ON_EXCLUDE_LIST, UNANCHORED
+from mos_pipeline.manifest.corpus import TableFiles
 from mos_pipeline.readers import Block, cells
 from mos_pipeline.subjective import bradley_terry
 
@@ -238,9 +239,8 @@ def _fit_maps(entry: Entry, clips: Rows, strengths: pd.DataFrame) -> pd.DataFram
 
 def _known_scores(entry: Entry, clips: Rows) -> Floats:
     """Each clip's score as an anchor, NaN if it is none."""
-    own, patterns = entry.settings, entry.settings.anchors if entry.files else None
-    binder = Binder(entry.name, own, headers.ANCHOR_FIELDS, ["src", "mos"], is_beside=True)
-    anchors = entry.table_beside("anchors", patterns or [], binder)
+    tables = (TableFiles(path=path) for path in entry.settings.anchors or () if entry.files)
+    anchors = entry.tables_beside(tables, headers.ANCHOR_FIELDS, "mos")
     scores, known = cells.numbers(anchors["mos"]), np.full(len(clips), np.nan)
     index = NameIndex(clips["src"], clips["content"], entry.name)
     found = index.find(anchors["src"], anchors["content"])

@@ -6,7 +6,8 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,18 +31,24 @@ _COMPUTED = re.compile(rb"(</f>|<f [^>]*/>)<v>(?!0<)[^<]|t=\"str\"><f[^<]*</f><v
 _PADDED = re.compile(r"(0{2,})(;@)?")
 
 
+class _Quirks(NamedTuple):
+    has_merges: bool  # that calamine can read, which in OpenDocument it cannot
+    is_uncomputed: bool  # some formulas have no stored value
+    has_zeros: bool  # some numbers are shown with leading zeros
+
+
 def open_workbook(file: InputFile, options: Options) -> Table:
     """The stated sheets, else the one with a usable header, else the nearest to having one."""
     name, data = file.name, streams.whole(file, limits.DOCUMENT_BYTES)
     try:
-        parts = _unzipped(name, data)
+        has_merges, is_uncomputed, has_zeros = _inspect(file)
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
         tables = []
         for sheet in _choose(name, workbook, options):
-            has_merges = "content.xml" not in parts  # which calamine cannot read in OpenDocument
             worksheet = workbook.get_sheet_by_name(sheet, load_merged_cells=has_merges)
             rows: list[list[Any]] = worksheet.to_python(skip_empty_area=False)
-            _as_shown(rows, data, parts, sheet)
+            if is_uncomputed or has_zeros:
+                _as_shown(rows, data, sheet, is_uncomputed)
             table = _table(name, rows, worksheet.merged_cell_ranges if has_merges else [], options)
             tables.append(replace(table, sheet=sheet))
         return _joined(tables, options)
@@ -56,39 +63,36 @@ def visible_sheets(file: InputFile) -> list[str]:
     """The names of a workbook's sheets, less the hidden ones; none if it cannot be opened."""
     data = streams.whole(file, limits.DOCUMENT_BYTES)
     try:
-        _unzipped(file.name, data)
+        _inspect(file)
         sheets = _visibility(CalamineWorkbook.from_filelike(io.BytesIO(data)))
     except (CalamineError, zipfile.BadZipFile):
         return []
     return [sheet for sheet, is_visible in sheets.items() if is_visible]
 
 
-def _unzipped(name: str, data: bytes) -> dict[str, bytes]:
-    """The XML of a zipped workbook, if it is within the limits."""
-    if not data.startswith(b"PK"):
-        return {}
-    with zipfile.ZipFile(io.BytesIO(data)) as zipped:
-        size = sum(part.file_size for part in zipped.infolist())
-        streams.check_expansion(name, len(data), size)
-        if size > limits.DOCUMENT_BYTES:
-            raise Refusal(f"{name} unpacks to over the limit of 512 MiB. Save it as CSV.")
-        parts = {part: zipped.read(part) for part in zipped.namelist() if part.endswith(".xml")}
-    for part in (part for part in parts if "worksheets/" in part):
-        _check_extent(name, parts[part])
-    return parts
-
-
-def _as_shown(rows: list[list[Any]], data: bytes, parts: dict[str, bytes], sheet: str) -> None:
-    """Add what calamine does not tell: the zeros of `007`, and formulas that have no value."""
+@lru_cache(1)  # a draft opens each sheet on its own
+def _inspect(file: InputFile) -> _Quirks:
+    """Refuse a zipped workbook that is past the limits, and tell what its XML shows."""
+    data, parts = streams.whole(file, limits.DOCUMENT_BYTES), {}
+    if data.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(data)) as zipped:
+            size = sum(part.file_size for part in zipped.infolist())
+            streams.check_expansion(file.name, len(data), size)
+            if size > limits.DOCUMENT_BYTES:
+                raise Refusal(f"{file.name} unpacks to over the limit of 512 MiB. Save it as CSV.")
+            parts = {part: zipped.read(part) for part in zipped.namelist() if part.endswith(".xml")}
     # Programs store no result, or a zero and a request to compute all on opening.
-    recomputes = b"fullCalcOnLoad" in parts.get("xl/workbook.xml", b"")
-    is_uncomputed = any(
-        _FORMULA.search(xml) and not _COMPUTED.search(xml) and (recomputes or b"f><v>0<" not in xml)
-        for part, xml in parts.items()
-        if "worksheets/" in part
-    )
-    if not (is_uncomputed or re.search(rb'Code="0{2,}(;@)?"', parts.get("xl/styles.xml", b""))):
-        return
+    recomputes, is_uncomputed = b"fullCalcOnLoad" in parts.get("xl/workbook.xml", b""), False
+    for xml in (parts[part] for part in parts if "worksheets/" in part):
+        _check_extent(file.name, xml)
+        if _FORMULA.search(xml) and not _COMPUTED.search(xml):
+            is_uncomputed |= recomputes or b"f><v>0<" not in xml
+    has_zeros = bool(re.search(rb'Code="0{2,}(;@)?"', parts.get("xl/styles.xml", b"")))
+    return _Quirks("content.xml" not in parts, is_uncomputed, has_zeros)
+
+
+def _as_shown(rows: list[list[Any]], data: bytes, sheet: str, is_uncomputed: bool) -> None:
+    """Add what calamine does not tell: the zeros of `007`, and formulas that have no value."""
     import openpyxl
 
     with closing(openpyxl.load_workbook(io.BytesIO(data), read_only=True)) as book:

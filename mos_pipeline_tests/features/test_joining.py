@@ -224,3 +224,13 @@ def test_features_may_be_on_one_sheet_of_several(project):
         "r.xlsx", book, "lab", features={"path": "r.xlsx", "sheet": "Objective"}, **entry
     )
     assert [row["sharp"] for row in project.run().table("features/lab")] == [1.5]
+
+
+def test_a_tables_ignore_overrules_the_header_of_the_labels_content(project):
+    labels = "clip,group,mos\npark.mp4,a,4\nsea.mp4,b,2\n"
+    files = {"t.csv": "clip,group,vmaf\npark.mp4,x,80\nsea.mp4,y,40\n"}
+    refusal = joined(project, files, labels, columns={"content": "group"}).refusal()
+    assert "features: [{path: t.csv, ignore: [group]}]" in refusal
+    features = [{"path": "t.csv", "ignore": ["group"]}]
+    joined(project, files, labels, columns={"content": "group"}, features=features).unify()
+    assert project.column("vmaf") == [80, 40]
