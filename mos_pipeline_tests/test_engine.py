@@ -26,7 +26,7 @@ def test_a_memory_budget_with_no_unit_is_refused(tmp_path, monkeypatch, stated):
 
 def test_the_default_budget_stays_within_what_the_process_may_use(tmp_path, monkeypatch):
     monkeypatch.delenv("MOS_PIPELINE_MEMORY", raising=False)
-    monkeypatch.setitem(engine._OFFLINE, "memory_limit", "100MiB")  # as in a small container
+    monkeypatch.setitem(engine.OFFLINE, "memory_limit", "100MiB")  # as in a small container
     assert memory_limit(tmp_path) == "50.0 MiB"
 
 

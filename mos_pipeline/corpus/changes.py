@@ -37,11 +37,14 @@ def create_changes(
                     WHEN sum(sign * (hash(mos) >> 24)::BIGINT) FILTER (mos IS NOT NULL) <> 0
                     THEN 'rescored' ELSE 'edited' END AS change,
                min(mos) FILTER (sign = -1) AS mos_before, min(mos) FILTER (sign = 1) AS mos_after
-        FROM both_builds
-        WHERE hash(key) IN (
-            SELECT hash(key) FROM both_builds
-            GROUP BY 1 HAVING sum(sign * (cells >> 24)::BIGINT) <> 0 OR min(sign) = max(sign))
-        GROUP BY key
+        FROM (
+            -- A name that both builds have is one clip, even if its video was replaced.
+            SELECT *, min(sign) OVER name < max(sign) OVER name AS stays FROM both_builds
+            WHERE hash(key) IN (
+                SELECT hash(key) FROM both_builds
+                GROUP BY 1 HAVING sum(sign * (cells >> 24)::BIGINT) <> 0 OR min(sign) = max(sign))
+            WINDOW name AS (PARTITION BY corpus_source, src))
+        GROUP BY if(stays, [corpus_source::VARCHAR, src], [key])
     """)
 
 

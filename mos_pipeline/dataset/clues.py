@@ -34,7 +34,7 @@ def create_clues(db: engine.Connection, shards: Sequence[Shard]) -> None:
     """The tables `clues`, by position, and `links`, from dedup's views and `decisions`.
 
     Dropped test rows follow the shards' rows, as one more entry, and have no winner. `clip_key`
-    identifies a row from one build to the next.
+    identifies a row from one build to the next, and `file_key` its video.
     """
     create_name_functions(db)
     create_dropped_tests(db, shards)
@@ -59,6 +59,7 @@ def create_clues(db: engine.Connection, shards: Sequence[Shard]) -> None:
         CREATE TABLE clues AS
         SELECT position, entry, winner, corpus_source, input_split, content, reference,
                hash([{entries}][entry + 1] || '/' || src) AS clip_key,
+               if(src_sha256 IS NULL, NULL, hash(src_sha256)) AS file_key,
                {_id_in_name()} AS by_name, coalesce(by_content, by_name, reference) AS origin,
                coalesce(by_content, by_name, '{OWN}' || corpus_source || '/' || src) AS clue
         FROM clips LEFT JOIN contents USING (corpus_source, content);

@@ -61,7 +61,8 @@ def compute(work: Work, shares: Splits | None) -> SplitsOutcome:
         held = _hold(db, shares) if is_disturbed else 0
         rows = db.sql("""
             SELECT position, winner, source_id, split, official_test,
-                   coalesce(split, claim, '') = 'test' AS is_test, clip_key, input_split
+                   coalesce(split, claim, '') = 'test' AS is_test, clip_key, file_key,
+                   input_split
             FROM assigned ORDER BY position
         """)
         write_parquet(target, rows)
@@ -126,8 +127,8 @@ def _assign(db: engine.Connection, shares: Splits | None) -> None:
         FROM sourced JOIN stated USING (corpus_source) GROUP BY 1;
 
         CREATE TABLE assigned AS
-        SELECT position, entry, winner, corpus_source, source_id, clip_key, input_split, claim,
-               is_not_test, origin IS NOT NULL AS has_origin, NULL::VARCHAR AS fills,
+        SELECT position, entry, winner, corpus_source, source_id, clip_key, file_key, input_split,
+               claim, is_not_test, origin IS NOT NULL AS has_origin, NULL::VARCHAR AS fills,
                {_draw(shares)}, drawn AS split,
                winner IN (SELECT winner FROM clues WHERE input_split = 'test'
                           AND winner IS NOT NULL) AS official_test
@@ -182,8 +183,8 @@ def _compare(
     """The table `earlier`: the split that each row `was` in. Returns whether any row would move.
 
     The split is also `held`, unless `splits` changed or the labels now state another for a row of
-    that corpus. A row whose `clip_key` is new is matched by source id to rows that have vanished,
-    which covers renamed rows, and builds that had other keys or none.
+    that corpus. A row whose `clip_key` is new is matched by source id or video to rows that have
+    vanished, which covers renamed rows, and builds that had other keys or none.
     """
     if not (shares and previous and receipt):
         return False
@@ -203,10 +204,11 @@ def _compare(
             GROUP BY 1 HAVING was = max(split)) USING (clip_key)
         UNION ALL
         SELECT position, min(was), min(held)
-        FROM (SELECT position, unnest([clue, by_name]) AS source_id
+        FROM (SELECT position, unnest([hash(clue), hash(by_name), file_key]) AS key
               FROM clues ANTI JOIN before USING (clip_key))
-        JOIN (SELECT source_id, min(split) AS was, min(held) AS held
-              FROM before ANTI JOIN clues USING (clip_key) GROUP BY 1) USING (source_id)
+        JOIN (SELECT key, min(split) AS was, min(held) AS held
+              FROM before ANTI JOIN clues USING (clip_key),
+                   unnest([hash(source_id), file_key]) AS keys(key) GROUP BY 1) USING (key)
         GROUP BY 1;
 
         CREATE OR REPLACE VIEW compared AS FROM assigned LEFT JOIN earlier USING (position)

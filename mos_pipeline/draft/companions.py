@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,6 +51,10 @@ class Companions:
         self._add_logs(entry)
         self._add_videos(entry)
         entry.keep_metrics()
+        if "kind" in entry.settings and entry.paths[1:] and "path" not in entry.unknown:
+            entry.settings["path"] = self._as_glob(
+                entry, entry.paths, {*entry.paths}
+            )  # more may come
 
     def add_sources(self, entry: Proposal) -> None:
         """Find the entry's sources, if need be in a table that lists its clips beside them."""
@@ -193,16 +197,19 @@ class Companions:
             self.unused.pop(name, None)
         for names in kinds.values():
             entry.metrics.update(self.logs[names[0]].metrics())
-            folder = posixpath.commonpath(map(posixpath.dirname, names))
-            is_nested = any(posixpath.dirname(name) != folder for name in names)
-            alike = os.path.commonprefix([Path(name).name[::-1] for name in names])[::-1]  # noqa: RUF071
-            ending = re.sub(r"^[^._-]*", "", alike)
-            pattern = posixpath.join(
-                glob.escape(folder), "**/" * is_nested + f"*{glob.escape(ending)}"
-            )
-            caught = {file.name for file in find_local(entry.inputs.folder, pattern, self.out)}
-            for each in [pattern] if caught <= self.logs.keys() else names:
+            for each in self._as_glob(entry, names, self.logs.keys()):
                 _append(entry, "features", each, "logs that are named after the clips")
+
+    def _as_glob(self, entry: Proposal, names: list[str], allowed: Collection[str]) -> list[str]:
+        """The widest glob for the files that finds only `allowed` ones, else the files' names."""
+        folder = posixpath.commonpath(map(posixpath.dirname, names))
+        below = "**/" * any(posixpath.dirname(name) != folder for name in names)
+        alike = os.path.commonprefix([Path(name).name[::-1] for name in names])[::-1]  # noqa: RUF071
+        for ending in (Path(f"_{alike}").suffix, re.sub(r"^[^._-]*", "", alike)):
+            pattern = posixpath.join(glob.escape(folder), f"{below}*{glob.escape(ending)}")
+            if all(f.name in allowed for f in find_local(entry.inputs.folder, pattern, self.out)):
+                return [pattern]
+        return names
 
     def _add_videos(self, entry: Proposal) -> None:
         """The encodes are the files named like the clips, and the references like their sources."""

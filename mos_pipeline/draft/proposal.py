@@ -24,7 +24,7 @@ from mos_pipeline.ingest.binder import Binding
 from mos_pipeline.ingest.doubts import Doubt, Remedy
 from mos_pipeline.ingest.entry import Entry
 from mos_pipeline.ingest.shard import ShardFiles, build_shard, read_entry
-from mos_pipeline.ingest.sources import PATTERNS, source_columns
+from mos_pipeline.ingest.sources import source_columns, usual_patterns
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.manifest.values import as_list
 from mos_pipeline.store.inputs import Inputs
@@ -297,7 +297,7 @@ def _pattern_by_videos(names: list[str], videos: Sequence[str]) -> str | None:
             sources[name] = found[-1]
     if 2 * len(sources) <= len(set(names)):
         return None
-    for pattern in PATTERNS:
+    for pattern in usual_patterns(pa.array(names)):
         if all((m := re.search(pattern, name)) and m[1] == its for name, its in sources.items()):
             return pattern
     longest_first = sorted(sorted({*sources.values()}), key=len, reverse=True)

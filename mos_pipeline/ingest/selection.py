@@ -138,13 +138,14 @@ def _few_values(table: Table, columns: set[int]) -> dict[int, list[str]]:
 
 def _counted(binding: Binding, at: int, seen: list[str]) -> list[str]:
     """Those of a column's values that seem to mark rows as ones to count."""
-    words, text = binding.words(at), binding.sample([at])[at]
+    words, text, kind = binding.words(at), binding.sample([at])[at], binding.settings.kind
     real = [value for value in seen if is_counted(words, value)]
-    if words & headers.UNCOUNTED and 2 * text.null_count > len(text):  # any entry is the mark
-        return [""] if binding.numeric([at]) else real
-    is_vote = binding.settings.kind == "votes" and {"src", "rater", "mos"} <= binding.fields.keys()
-    is_unknown = not words & (headers.NOTES | headers.SETTINGS)
-    if is_vote and is_unknown and real == seen and fields.say_both(text):
+    is_vote = kind == "votes" and {"src", "rater", "mos"} <= binding.fields.keys()
+    is_unknown = is_vote and not words & (headers.NOTES | headers.SETTINGS)
+    if (words & headers.UNCOUNTED or is_unknown) and 2 * text.null_count > len(text):
+        return [""] if binding.numeric([at]) else real  # any number is the mark
+    is_status = "status" in words and kind != "mos"
+    if real == seen and (is_status or (is_unknown and fields.say_both(text))):
         return [mode(text.fill_null("").to_pylist())]
     return real
 

@@ -23,9 +23,8 @@ from mos_pipeline.ingest.entry import Entry
 from mos_pipeline.readers import cells
 
 _EXTENSION = r"(?:\.\w+)?"
-# Where a name may hold its source, the likeliest first.
-PATTERNS = (
-    r"^(.+)[/\\][^/\\]+$",  # park/low.mp4
+# Where a file's own name may hold its source, the likeliest first.
+_IN_FILE = (
     r"^(.+?)[_ -]\d",  # old_town_500k.mp4
     r"^([^_ -]+)[_ -]",  # P01_q1.png
     r"^(.+)[_ -][^_ -]+$",  # old_town_low.mp4
@@ -35,7 +34,14 @@ PATTERNS = (
     r"^([A-Za-z]+)\d",  # pa2_25fps.yuv
     *(f"^{'[^_]+_' * n}([^_]+)_" for n in (1, 2, 3, 4)),  # h264_park_500k.mp4
     f"[_ -]([^_ .-]+){_EXTENSION}$",  # 720_park.mkv
-    r"[/\\]([^/\\]+)$",  # low/park.mp4
+)
+# In a path, it is one part or lies within the last. Else `h264/park` and `av1/park` would be two.
+_IN_PATH = (
+    r"([^/\\]+)[/\\][^/\\]+$",  # park/low.mp4
+    *(re.sub(r"^\^", lambda _: r"^(?:.*[/\\])?", pattern) for pattern in _IN_FILE),
+    *(
+        r"([^/\\]+)" + r"[/\\][^/\\]+" * n + "$" for n in (0, 2, 3)
+    ),  # low/park.mp4, park/av1/low.mp4
 )
 _MOST_PATTERNS, _MOST_ENDINGS = 3, 50
 FEWEST_SOURCES = 5  # fewer groups may be codecs, sizes or websites
@@ -59,8 +65,8 @@ def source_doubt(entry: Entry, shard: Path) -> Doubt | None:
     which, names = cells.codes(first[field])
     scores = np.bincount(which, first["mos"]) / np.bincount(which)
     patterns = [*_patterns(names, scores)][:_MOST_PATTERNS] if own.content_in_name is None else []
-    for rank, (pattern, sources, is_plausible) in enumerate(patterns):
-        when, is_likely = f"the sources are {some(sources, 3)}", is_plausible and not rank
+    for pattern, sources, is_likely in patterns:
+        when = f"the sources are {some(sources, 3)}"
         remedies.append(Remedy.of(own, when, is_likely, content_in_name=pattern))
     if not remedies:
         return None
@@ -88,19 +94,24 @@ def source_columns(binding: Binding, columns: Iterable[int]) -> Iterator[int]:
             yield at
 
 
+def usual_patterns(names: pa.Array) -> tuple[str, ...]:
+    """The values of `content_in_name` to try on these names."""
+    return _IN_PATH if cells.matches(names, r"[/\\]").any() else _IN_FILE
+
+
 def _patterns(names: pa.Array, scores: Floats) -> Iterator[tuple[str, list[str], bool]]:
     """The patterns under which most names share their source, and the rest, with other names.
 
-    Each comes with its sources, and whether they are plausible. Groups that explain the scores are
+    Each comes with its sources, and whether a draft may take it. Groups that explain the scores are
     likelier to be bitrates. Parts of another pattern's groups, as `park_h264` is, would leak.
     """
     found: dict[bytes, tuple[str, Codes, list[str], bool]] = {}
-    unnumbered = _without_ids(names)
-    for pattern in (*_patterns_of_copies(names), *PATTERNS):
+    unnumbered, usual = _without_ids(names), usual_patterns(names)
+    for pattern in (*_patterns_of_copies(names), *usual):
         if 2 * (fits := cells.matches(names, pattern)).sum() <= len(names):
             continue
         before, group, after = re.split(r"(\((?!\?).*?\))", pattern)
-        parts = pc.extract_regex(names, pattern.replace("(", "(?P<source>", 1)).flatten()[0]
+        parts = pc.extract_regex(names, f"{before}(?P<source>{group[1:]}{after}").flatten()[0]
         source, sources = cells.codes(pc.coalesce(parts, names))
         rests = (
             pc.replace_substring_regex(each, f"({before}){group}({after})", r"\1\3")
@@ -111,7 +122,7 @@ def _patterns(names: pa.Array, scores: Floats) -> Iterator[tuple[str, list[str],
             means = np.bincount(source, scores) / np.bincount(source)
             are_levels = bool(2 * means[source].var() > scores.var())
             key, spelled = source.tobytes(), sources.to_pylist()
-            is_first = key not in found or found[key][0] not in PATTERNS
+            is_first = key not in found or found[key][0] not in usual
             if is_first or _lack_one_ending(spelled, found[key][2]):
                 found[key] = pattern, source, spelled, are_levels
 
@@ -124,9 +135,12 @@ def _patterns(names: pa.Array, scores: Floats) -> Iterator[tuple[str, list[str],
         )
         return are_levels, "".join(sources).isdigit(), is_part
 
-    for each in sorted(found.values(), key=faults):
-        are_levels, _, is_part = faults(each)
-        yield each[0], each[2], len(each[2]) >= FEWEST_SOURCES and not (are_levels or is_part)
+    # A few groups may be codecs, so they are offered last. But they may be the sources too.
+    ranked = sorted(found.values(), key=faults)
+    for each in sorted(ranked, key=lambda it: (faults(it), len(it[2]) < FEWEST_SOURCES)):
+        (are_levels, _, is_part), is_clear = faults(each), each is ranked[0]
+        is_clear &= len(each[2]) >= FEWEST_SOURCES and not (are_levels or is_part)
+        yield each[0], each[2], is_clear
 
 
 def _patterns_of_copies(names: pa.Array) -> list[str]:

@@ -198,3 +198,11 @@ def test_random_appends_move_a_clip_only_to_close_a_leak_or_fill_a_split(project
             is_alone = all(k in source for k in after if after[k]["split"] == clip["split"])
             assert is_joined or is_stated or is_alone
         before = {key: clip["split"] for key, clip in after.items()}
+
+
+def test_videos_keep_their_splits_under_new_names_and_contents(project):
+    first = hashed(scenes(30))
+    before = trained(project, {"lsvq": first}, "split")
+    after = trained(project, {"lsvq": twins(first)}, "split")
+    assert after == {f"x{src}": split for src, split in before.items()}
+    assert counters(project)["rows_held"] > 0

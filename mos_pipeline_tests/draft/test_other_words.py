@@ -298,3 +298,40 @@ def test_lists_for_each_split_may_name_clips_or_sources(project, by_source):
     lists = {f"splits/{split}.txt": "\n".join(own) for split, own in names.items()}
     drafted(project, {"mos.csv": LABELS.drop(columns="content"), **lists})
     assert list(assert_is_the_test(project)["split"]) == list(said)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "{codec}/{source}_{codec}_{rate}.mp4",
+        "{codec}/{source}_{rate}.mp4",
+        "https://example.org/videos/{codec}/{source}_{codec}_{rate}.mp4",
+        "videos\\{rate}\\{source}_{codec}_{rate}.mp4",
+        "{source}/{codec}/{rate}.mp4",
+        "videos/{source}/{codec}_{rate}.mp4",
+        "{codec}/{rate}/{source}.mp4",
+    ],
+)
+def test_a_source_is_one_folder_or_part_of_the_files_own_name(project, name):
+    settings = [(codec, rate) for rate in ("900k", "300k") for codec in ("h264", "hevc")] * 12
+    names = [
+        name.format(source=source, codec=codec, rate=rate)
+        for source, (codec, rate) in zip(CLIPS["content"], settings, strict=True)
+    ]
+    table = pd.DataFrame({"clip": names, "mos": MOS})
+    first, *_ = Lab(project).entry(table).read().source_offers
+    assert [re.search(first["content_in_name"], name)[1][:4] for name in names] == [
+        *CLIPS["content"]
+    ]
+    assert only_entry(project).get("content_in_name") in (None, first["content_in_name"])
+
+
+def test_a_rater_whose_file_comes_after_the_draft_counts(project):
+    files = {
+        f"data/{rater}_2026-03-02.csv": votes[["clip", "content", "vote"]]
+        for rater, votes in LONG.groupby("rater")
+    }
+    *early, late = files
+    drafted(project, {name: files[name] for name in early})
+    project.write(late.replace("03-02", "03-03"), files[late])
+    assert_is_the_test(project)

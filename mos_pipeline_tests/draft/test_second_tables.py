@@ -110,7 +110,7 @@ def test_a_sheet_for_each_rater_is_offered_as_votes(project):
 def test_a_file_for_each_participant_is_one_entry_whatever_heads_the_vote(project):
     own = VOTES.rename(columns={"vote": "slider.response"}).groupby("rater")
     files = {f"data/{name}.csv": table for name, table in own}
-    assert len(only_entry(project, files)["path"]) == len(RATERS)
+    assert only_entry(project, files)["path"] == ["data/*.csv"]
 
 
 def test_features_are_found_under_a_name_of_several_columns(project):

@@ -115,7 +115,8 @@ def test_metrics_beside_the_scores_get_a_model_and_are_judged(project):
 def test_a_pattern_for_logs_does_not_rest_on_their_last_digits(project):
     logs = {f"logs/{stem}00k_vmaf.json": log(50) for stem in STEMS}
     entry = only_entry(project, {"scores.csv": LABELS.assign(clip=STEMS + "00k.mp4"), **logs})
-    assert entry["features"] == "logs/*_vmaf.json"
+    assert entry["features"] == "logs/*.json"
+    assert only_entry(project, {"logs/notes.json": "{}"})["features"] == "logs/*_vmaf.json"
 
 
 def test_a_matrix_goes_by_its_number_of_rows(project):

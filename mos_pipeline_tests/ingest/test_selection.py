@@ -80,3 +80,14 @@ def test_labels_marked_as_not_to_be_counted_are_refused_likewise(lab, header, re
 def test_among_labels_the_words_of_a_split_mark_no_practice(lab):
     text = "clip,mos,is_valid,used_in_training,genre\na,5,1,1,practice\nb,3,0,0,match"
     assert lab.entry(text).read().mos == {"a": 100, "b": 50}
+
+
+def test_a_status_that_differs_among_votes_is_asked_about_whatever_its_words(lab):
+    form = "Status,rater,a.mp4,b.mp4\nSurvey Preview,p,1,1\nIP Address,q,5,3\nIP Address,r,5,3\n"
+    assert lab.entry(form, kind="votes").follow("only").mos == {"a.mp4": 100, "b.mp4": 50}
+
+
+def test_numbers_beside_only_a_few_votes_may_mark_control_clips(lab):
+    rows = "".join(f"{rater},{row}\n" for rater in "pq" for row in ("a,5,", "b,3,", "check,1,1"))
+    lab.entry(f"subject,clip,score,expected\n{rows}", kind="votes")
+    assert lab.follow("only").mos == {"a": 100, "b": 50}

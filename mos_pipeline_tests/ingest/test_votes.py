@@ -1,6 +1,8 @@
 import pandas as pd
 import pytest
 
+from mos_pipeline_tests.draft.folders import CLIPS, MOS
+from mos_pipeline_tests.draft.folders import LONG as LONG_TEST
 from mos_pipeline_tests.project import ONE_TO_FIVE
 
 WIDE = "index,clip,content,r1,r2,r3,MOS\n0,a,s,1,2,3,2\n1,b,s,5,,4,4.5\n2,c,t,NA,,2,2\n"
@@ -142,3 +144,27 @@ def test_other_numbers_beside_columns_of_clips_are_refused(lab):
 )
 def test_a_vote_may_carry_the_word_for_its_grade(lab, text):
     assert lab.entry(text, kind="votes").read().mos == {"a.mp4": 75, "b.mp4": 0}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"all": LONG_TEST, "first": LONG_TEST[:96].iloc[::-1]},  # an earlier export, in any order
+        {name: own.drop(columns="rater") for name, own in LONG_TEST.groupby("rater")}
+        | {"bob (1)": LONG_TEST[48:96].drop(columns="rater")},
+    ],
+)
+def test_votes_that_another_file_already_has_count_once(lab, files):
+    paths = [lab.write(f"{name}.csv", table.drop(columns="crf")) for name, table in files.items()]
+    lab.entry("", kind="votes", path=paths).read()
+    assert lab.mos == dict(zip(CLIPS["clip"], 25 * (MOS - 1), strict=True))
+    assert set(lab.by_name("n_ratings").values()) == {6}
+    assert {drop["file"] for drop in lab.drops} == {paths[-1]}
+    assert paths[-1] in lab.warnings
+
+
+def test_a_second_session_counts_although_one_rater_repeats_every_vote(lab):
+    first = LONG_TEST.drop(columns="crf")
+    second = first.assign(vote=first["vote"].where(first["rater"] == "bob", 6 - first["vote"]))
+    lab.entry(first, kind="votes", path=["a.csv", lab.write("b.csv", second)]).read()
+    assert set(lab.by_name("n_ratings").values()) == {12}

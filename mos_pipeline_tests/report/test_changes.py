@@ -151,3 +151,13 @@ def test_a_models_figures_come_with_any_change_in_the_clips_behind_them(project)
     labs(project, {"lab": table}, models=models).run()
     labs(project, {"lab": table[:-2]}, models=models).run()
     assert "test clips from 12 to 10; test RMSE from" in said(project)
+
+
+def test_a_name_that_gets_another_video_keeps_its_score(project):
+    def build(*files):
+        rows = [row | {"src_sha256": sha(n)} for row, n in zip(clips(2), files, strict=True)]
+        return project.shards({"lsvq": rows}).run()
+
+    build(0, 1)
+    assert "unified corpus: 2 with other values (clip0, clip1)" in said(build(1, 0))
+    assert "unified corpus: 1 with other values (clip1)" in said(build(1, 2))
