@@ -7,6 +7,7 @@ built-in corpus's file stands for its id. Folders or contents that differ never 
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -118,12 +119,19 @@ class NameIndex:
         *,
         are_files: bool = False,
     ) -> None:
-        self._bare_name = _bare_name(corpus)
-        self._known = _Names.of(names, contents, self._bare_name, are_files)
+        self._names, self._bare_name, self._are_files = names, _bare_name(corpus), are_files
+        self._contents = pa.nulls(len(names), pa.string()) if contents is None else contents
+        self._are_distinct = len(names.unique()) == len(names)
+
+    @cached_property
+    def _known(self) -> "_Names":
+        return _Names.of(self._names, self._contents, self._bare_name, self._are_files)
 
     @property
     def firsts(self) -> Positions:
         """For each known name, the first with the same name and content, which `find` gives."""
+        if self._are_distinct:
+            return np.arange(len(self._names))
         return self._known.first[self._known.which]
 
     def find(self, names: pa.Array, contents: pa.Array | None = None) -> Positions:
@@ -132,6 +140,10 @@ class NameIndex:
         The closest spelling wins. Ask for a whole list at once, because names that differ cannot
         be one clip: `x` is ambiguous between `one/x` and `two/x`, and is never `old/x` beside `x`.
         """
+        if self._are_distinct and names.type == self._names.type:  # Most are spelled alike.
+            exact = pc.index_in(names, self._names, skip_nulls=True)
+            if not exact.null_count and (not contents or contents == self._contents.take(exact)):
+                return np.array(exact, np.intp)
         known, asked = self._known, _Names.of(names, contents, self._bare_name)
         mine, theirs, distance, is_loose = _candidates(asked, known)
         found = np.full(len(asked.first), NO_MATCH, np.intp)

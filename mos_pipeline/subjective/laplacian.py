@@ -5,12 +5,15 @@ In a large graph, nodes with few neighbours are eliminated exactly, which takes 
 apart. The core that remains is small, and is inverted, or well connected, and is sampled.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import dijkstra, laplacian
 from scipy.sparse.linalg import LinearOperator, cg
 
+from mos_pipeline.base.parallel import ordered_map
 from mos_pipeline.base.statistics import Codes, Floats, weighted_counts
 
 _SMALL, _INVERTIBLE = 500, 3000  # nodes of a matrix that is inverted at every step, and once
@@ -113,17 +116,17 @@ class _Core:
         # loosely tied groups.
         rng, links = np.random.default_rng(0), sparse.triu(self.links, format="coo")
 
-        def draw() -> Floats:
+        def noise() -> Floats:
             flows = np.sqrt(links.data) * rng.normal(size=links.nnz)
-            right = np.subtract(*(weighted_counts(end, flows, size) for end in links.coords))
-            return self.solve(right, _ROUGH)
+            return np.subtract(*(weighted_counts(end, flows, size) for end in links.coords))
 
-        loose = np.column_stack(
-            [self.solve(rng.normal(size=size), _ROUGH) for _ in range(_SAMPLES)]
-        )
+        def solved(draw: Callable[[], Floats]) -> Floats:
+            rights = (draw() for _ in range(_SAMPLES))
+            return np.column_stack([*ordered_map(lambda right: self.solve(right, _ROUGH), rights)])
+
+        loose, draws = solved(lambda: rng.normal(size=size)), solved(noise)
         energies, directions = linalg.eigh(loose.T @ (self.matrix @ loose))
         loose = loose @ (directions / np.sqrt(energies))
-        draws = np.column_stack([draw() for _ in range(_SAMPLES)])
         draws -= loose @ (loose.T @ (self.matrix @ draws))
         shares = (scaling := sparse.diags_array(1 / self.degree)) @ self.links
         return scaling + shares @ scaling, shares @ np.c_[loose, draws / np.sqrt(_SAMPLES)]
