@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
+from mos_pipeline.catalog.scales import built_in
 from mos_pipeline.readers import cells
 
 Positions = NDArray[np.intp]
@@ -261,8 +261,7 @@ class _Names:
 
 
 def _bare_name(corpus: str | None) -> str | None:
-    built_in = SCALE_CONVERSIONS.get(label_of(corpus or ""))
-    return built_in.bare_name if built_in else None
+    return known.bare_name if (known := built_in(corpus)) else None
 
 
 def _paths(names: pa.Array | pa.ChunkedArray) -> pa.Array:

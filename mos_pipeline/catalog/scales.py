@@ -133,16 +133,20 @@ def likely_scale(lowest: float, highest: float) -> Scale:
     return next(holding, Scale("", np.floor(lowest), np.floor(highest) + 1))
 
 
+def built_in(name: str | None) -> BuiltIn | None:
+    """The published corpus that an entry of this name is, in any case."""
+    return SCALE_CONVERSIONS.get((name or "").strip().lower())
+
+
 def is_test_file(name: str, file: str) -> bool:
     """Whether a built-in corpus publishes nothing but test clips under this file name."""
-    built_in = SCALE_CONVERSIONS.get(label_of(name))
-    pattern = built_in.test_files if built_in else None
+    pattern = (known := built_in(name)) and known.test_files
     return bool(pattern and re.search(pattern, PurePosixPath(file).name))
 
 
 def label_of(name: str) -> str:
     """An entry's name as a corpus label: built-in names match in any case."""
-    return name.strip().lower() if name.strip().lower() in SCALE_CONVERSIONS else name
+    return name.strip().lower() if built_in(name) else name
 
 
 def stated_scale(name: str, entry: Corpus) -> Scale | None:
@@ -152,7 +156,7 @@ def stated_scale(name: str, entry: Corpus) -> Scale | None:
     ends, label = (stated.min, stated.max), f"{stated.min:g}-{stated.max:g}"
     if stated.higher_is_better is False:
         ends, label = (stated.max, stated.min), f"{label}-lower-is-better"
-    if (known := SCALE_CONVERSIONS.get(label_of(name))) and not known.scale_if_dmos:
+    if (known := built_in(name)) and not known.scale_if_dmos:
         for scale in (known.scale, known.scale_if_small):
             label = scale.label if scale and (scale.worst, scale.best) == ends else label
     return Scale(label, *ends, stated.slack)

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
 from mos_pipeline.base import engine
 from mos_pipeline.features import FeaturesOutcome
 from mos_pipeline.ingest import ShardOutcome
@@ -34,7 +32,7 @@ def starts(shards: Sequence[Shard]) -> list[int]:
 
 
 def create_shard_rows(db: engine.Connection, shards: Sequence[Shard]) -> None:
-    """The view `shard_rows`: all shards' rows, each with its `position` in input order.
+    """The view `shard_rows`: all shards' rows, each with its `position` and its `entry`'s number.
 
     A measured or joined `vmaf` fills the labels' gaps. Rows with the hash of a clip that any entry
     excludes are not there, but in the view `excluded_rows`.
@@ -43,7 +41,7 @@ def create_shard_rows(db: engine.Connection, shards: Sequence[Shard]) -> None:
     measured = " UNION ALL ".join(
         f"SELECT {start} + row AS position, vmaf FROM {engine.parquet_scan([shard.clip_features])}"
         for shard, start in places
-        if shard.clip_features and "vmaf" in pq.read_schema(shard.clip_features).names
+        if shard.clip_features and "vmaf" in shard.joined.features
     )
     ledgers = [shard.drops for shard in shards if shard.outcome.counters[EXCLUDED]]
     listed = f"cause = '{ON_EXCLUDE_LIST}'"
@@ -52,7 +50,8 @@ def create_shard_rows(db: engine.Connection, shards: Sequence[Shard]) -> None:
     columns = ", ".join(name for name in SHARD.names if name != "vmaf")
     labelled = f"""
         SELECT {starts(shards)}[file_index::BIGINT + 1] + file_row_number AS position,
-               {IDENTITY} AS identity, {columns}, vmaf, false AS is_measured
+               file_index::BIGINT AS entry, {IDENTITY} AS identity, {columns}, vmaf,
+               false AS is_measured
         FROM {engine.parquet_scan(shard.rows for shard in shards)}
     """
     if measured:

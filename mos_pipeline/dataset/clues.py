@@ -48,7 +48,7 @@ def create_clues(db: engine.Connection, shards: Sequence[Shard]) -> None:
             ELSE 'content:' || plain(name) END;
 
         CREATE VIEW clips AS
-        SELECT {columns}, {_entry(shards)} AS entry, coalesce(winner_position, position) AS winner
+        SELECT {columns}, entry, coalesce(winner_position, position) AS winner
         FROM shard_rows LEFT JOIN (SELECT position, winner_position FROM decisions) USING (position)
         UNION ALL SELECT {columns}, {len(shards)}, NULL FROM dropped;
 
@@ -107,15 +107,9 @@ def create_dropped_tests(db: engine.Connection, shards: Sequence[Shard]) -> None
                try_cast(framerate AS DOUBLE) AS framerate
         FROM (SELECT *, file_index::BIGINT AS entry, file_row_number AS ledger_row
               FROM {engine.parquet_scan(shard.drops for shard in shards)}
-              UNION ALL BY NAME SELECT *, {_entry(shards)} AS entry FROM excluded_rows)
+              UNION ALL BY NAME FROM excluded_rows)
         WHERE input_split = 'test'
     """)
-
-
-def _entry(shards: Sequence[Shard]) -> str:
-    """SQL for the number of the shard that a position is in."""
-    cases = (f"WHEN position < {end} THEN {index}" for index, end in enumerate(starts(shards)[1:]))
-    return f"CASE {' '.join(cases)} END"
 
 
 def create_name_functions(db: engine.Connection) -> None:

@@ -265,8 +265,7 @@ def _numbers(table: pd.DataFrame | pd.Series, dtype: DTypeLike, infinite: bool) 
 
 def common_measurement(shards: Sequence[Shard], features: Collection[str]) -> MeasuredWith:
     """How these features were measured in all shards. One measured in two ways is refused."""
-    files = ((each, pq.read_schema(each.clip_features)) for each in shards if each.clip_features)
-    used = [(shard, own) for shard, schema in files if (own := {*features} & {*schema.names})]
+    used = [(shard, own) for shard in shards if (own := {*features} & {*shard.joined.features})]
     for (one, ours), (other, theirs) in itertools.permutations(used, 2):
         if why := one.joined.measured_with.mismatch(other.joined.measured_with, ours & theirs):
             raise Refusal(

@@ -15,10 +15,7 @@ from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.base.text import normalised
 from mos_pipeline.catalog import headers
-from mos_pipeline.catalog.names import (
-    LOG_SUFFIX,
-    is_clip_file,
-)
+from mos_pipeline.catalog.names import LOG_SUFFIX, is_clip_file
 from mos_pipeline.catalog.scales import PERCENT_ACR, SCALE_CONVERSIONS
 from mos_pipeline.draft.companions import Companions
 from mos_pipeline.draft.proposal import Proposal

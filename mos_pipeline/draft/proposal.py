@@ -30,7 +30,7 @@ from mos_pipeline.manifest.values import as_list
 from mos_pipeline.store.inputs import Inputs
 
 _MOST_DOUBTS = 8
-_TRIAL_BYTES = 16 * 2**20  # of a text file
+_TRIAL_BYTES, _IN_LINES = 16 * 2**20, (".csv", ".tsv", ".txt", ".jsonl")
 _END = 0.1  # the share of a scale that counts as its end
 _UNRIVALLED_SCALES = ((0, 1), (1, 5), (0, 100))  # 1-7, 1-9 and 0-10 pass for each other
 _ANY_SCALE = {"min": -1e9, "max": 1e9, "confirmed": True}
@@ -195,11 +195,8 @@ class Proposal:
 
     def keep_metrics(self) -> None:
         """With no other features, use the metrics that stand beside the scores."""
-        if (
-            not (binding := self.binding)
-            or self.has_features
-            or self.settings.get("kind") == "pairs"
-        ):
+        binding = self.binding
+        if not binding or self.has_features or self.settings.get("kind") == "pairs":
             return
         free = binding.numeric(sorted({*binding.unexplained, *binding.dismissed}))
         found = binding.spelled(at for at in free if binding.words(at) & QUALITY_METRICS)
@@ -230,10 +227,7 @@ class Proposal:
         """The entry without its videos, and with only the start of a large text file."""
         settings = {k: v for k, v in self.settings.items() if k not in ("clips", "references")}
         path = self.inputs.folder / self.paths[0]
-        if (
-            re.search(r"(?i)\.(csv|tsv|txt|jsonl)$", path.name)
-            and path.stat().st_size > _TRIAL_BYTES
-        ):
+        if path.suffix.lower() in _IN_LINES and path.stat().st_size > _TRIAL_BYTES:
             with path.open("rb") as stream:
                 start = b"".join(stream.readlines(_TRIAL_BYTES))
             (copy := self.inputs.scratch / path.name).write_bytes(start)

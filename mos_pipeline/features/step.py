@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -58,20 +58,16 @@ def compute(
     return outcome
 
 
-def parts(
-    work: Work, name: str, entry: Corpus, measure: Measure, fingerprints: bool
-) -> list[list[int]]:
+def parts(work: Work, **settings: Any) -> list[list[int]]:
     """The shard's rows that are still to be measured, in batches."""
-    measurer, blind = _measurers(work, name, entry, measure, fingerprints)
+    measurer, blind = _measurers(work, **settings)
     pairs = measurer.parts() if measurer else []
     return pairs + (blind.parts({row for part in pairs for row in part}) if blind else [])
 
 
-def prepare(
-    work: Work, part: list[int], name: str, entry: Corpus, measure: Measure, fingerprints: bool
-) -> None:
+def prepare(work: Work, part: list[int], **settings: Any) -> None:
     """Measure one batch into the cache, where `compute` will find it."""
-    for each in _measurers(work, name, entry, measure, fingerprints, part):
+    for each in _measurers(work, rows=part, **settings):
         if each:
             each.measure()
 

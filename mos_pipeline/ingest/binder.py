@@ -21,7 +21,7 @@ from mos_pipeline.base.text import normalised
 from mos_pipeline.catalog import headers
 from mos_pipeline.catalog.headers import Words, words_of
 from mos_pipeline.catalog.names import CLIP_SUFFIX, is_clip_file, pair_codes
-from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
+from mos_pipeline.catalog.scales import built_in
 from mos_pipeline.ingest.doubts import MOST_OFFERS, Doubt, Remedy
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.manifest.corpus import TableFiles
@@ -208,7 +208,7 @@ class Binding:
             are_ids = self.distinct(at) > 1 and not np.isnan(cells.counts(self.column(at))).any()
             if are_ids or not self.numeric([at]):
                 self.require("src")
-        if label_of(self.name) in SCALE_CONVERSIONS or not self.settings.scale:
+        if built_in(self.name) or not self.settings.scale:
             self.require("src")
 
     def cells_of(self, name: str, columns: Mapping[int, pa.Array]) -> pa.Array:
@@ -248,7 +248,7 @@ class Binder:
         self.name, self.settings, self.required = name, settings, required or [["src"]]
         self._fields, self._is_beside = fields, bool(beside)
         self._sheet, self._own = (beside.sheet, beside.columns) if beside else (None, {})
-        self._built_in = SCALE_CONVERSIONS.get(label_of(name)) if "src" in fields else None
+        self._built_in = built_in(name) if "src" in fields else None
         self._known = {key: set(headers.headers_of(key, fields)) for key in fields}
         self._stated = {
             key: columns if isinstance(columns, list) else [columns]

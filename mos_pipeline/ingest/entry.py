@@ -12,7 +12,7 @@ from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.catalog.headers import CONTENT_FIELDS, EXTREME_ROW, SUMMARY_ROW, Words
 from mos_pipeline.catalog.names import NameIndex, qualified, shared_names
-from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, label_of
+from mos_pipeline.catalog.scales import built_in
 from mos_pipeline.ingest import ShardOutcome, fields, schema, selection
 from mos_pipeline.ingest.binder import Binder, Binding, matching
 from mos_pipeline.ingest.doubts import Doubt, Remedy
@@ -74,7 +74,7 @@ class Entry:
                         f"{self.name}: '{column}' cannot be kept, because the output has a column "
                         f"of that name. Rename it in {table.name}, or remove it from keep."
                     )
-        is_dmos = "dmos" in binding.score_header and label_of(self.name) not in SCALE_CONVERSIONS
+        is_dmos = "dmos" in binding.score_header and not built_in(self.name)
         if is_dmos and own.scale and own.scale.higher_is_better is None:
             raise binding.doubt(
                 "the score is a DMOS, which labs count in either direction.",

@@ -157,10 +157,8 @@ def _doubt_repeated_rows(entry: Entry, repeats: pa.Table) -> None:
         for rows, _ in entry.blocks(binding, with_conditions=True):
             here = repeats.filter(pc.is_in(repeats["input_file"], rows.files[:1]))
             at = pc.index_in(pa.array(rows.lines), here["input_line"].combine_chunks())
-            rows.fields["clip"], rows.alive = (
-                here["clip"].combine_chunks().take(at),
-                cells.present(at),
-            )
+            rows.fields["clip"] = here["clip"].combine_chunks().take(at)
+            rows.alive = cells.present(at)
             parts.append(Rows.joined([rows]))
     rows = Rows.joined(parts)
     clips = cells.codes(rows["clip"])[0]

@@ -31,6 +31,11 @@ _ADVICE = {
     schema.UNKNOWN_CORPUS: "For a corpus of your own, set its scale.",
     schema.BAD_SCALE: "The scale must be the one that the file is on.",
 }
+# For each kind of entry, what it counts beside clips, and the reasons for dropping one.
+_JUDGEMENTS = {
+    "votes": ("votes", [schema.MALFORMED, schema.BAD_SCALE, schema.EXCLUDED, schema.REJECTED]),
+    "pairs": ("comparisons", [schema.MALFORMED, schema.EXCLUDED]),
+}
 _HEADERS_SHOWN = 30
 _DISTINCT_HASHES = 0.9  # a smaller share in the first block has the whole shard checked
 
@@ -172,14 +177,10 @@ def _labels(entry: Entry, files: ShardFiles) -> Totals:
 
 def _judgements(entry: Entry, files: ShardFiles) -> Totals:
     """Single votes and comparisons add up apart from the clips. Both load heavy libraries."""
-    unit, reasons = "comparisons", [schema.MALFORMED, schema.EXCLUDED]
+    unit, reasons = _JUDGEMENTS[entry.settings.kind]
     if entry.settings.kind == "votes":
         from mos_pipeline.ingest.votes import pool
 
-        unit, reasons = (
-            "votes",
-            [schema.MALFORMED, schema.BAD_SCALE, schema.EXCLUDED, schema.REJECTED],
-        )
     else:
         from mos_pipeline.ingest.pairs import pool
 

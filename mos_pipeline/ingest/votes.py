@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.catalog.names import clip_in_header, content_keys, distinct_pairs, pair_codes
-from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, Scale, label_of, stated_scale
+from mos_pipeline.catalog.scales import Scale, built_in, label_of, stated_scale
 from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.binder import Binding, number_cells
 from mos_pipeline.ingest.entry import Entry, distinct_clips, drop_left_out, name_clips
@@ -202,7 +202,7 @@ def _recover(
 
 
 def _scale(entry: Entry) -> Scale:
-    known = SCALE_CONVERSIONS.get(label_of(entry.name))
+    known = built_in(entry.name)
     published = known.scale if known and not (known.scale_if_small or known.scale_if_dmos) else None
     if scale := stated_scale(entry.name, entry.settings) or published:
         return scale

@@ -72,9 +72,8 @@ class OnnxModel:
                 [self.predict(rows[at : at + size]) for at in range(0, len(rows), size)]
             )
         # A batch of a fixed size is filled up with repeated rows.
-        return self._run(np.resize(rows, (size, rows.shape[1])) if self._batch else rows)[
-            : len(rows)
-        ]
+        batch = np.resize(rows, (size, rows.shape[1])) if self._batch else rows
+        return self._run(batch)[: len(rows)]
 
     def _probe_batch_size(self) -> int | None:
         """None if any batch size runs; else the one that an exporter baked into a Reshape."""

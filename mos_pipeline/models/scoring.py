@@ -52,9 +52,7 @@ def score_videos(
     names = [output_name(column).lower() for column in loaded.columns]
     compared = tuple(filter(LIBVMAF_FEATURE.fullmatch, dict.fromkeys(names)))
     known = {*compared, *(no_reference.COLUMNS if record.backbone else ())}
-    if others := [
-        own for own, name in zip(loaded.columns, names, strict=True) if name not in known
-    ]:
+    if others := [own for own in loaded.columns if output_name(own).lower() not in known]:
         raise Refusal(
             f"{loaded.name} needs {some(others, 12)}, which cannot be measured from a video here: "
             "such features come from the labels or from joined files. Train a model whose "

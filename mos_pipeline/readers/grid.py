@@ -122,11 +122,7 @@ def _named_width(header: Sequence[str]) -> int:
 
 
 def grid_table(
-    name: str,
-    layout: Layout,
-    grids: Grids,
-    mark: str | None,
-    options: Options,
+    name: str, layout: Layout, grids: Grids, mark: str | None, options: Options
 ) -> Table:
     """The rows below the header, with `mark` as the decimal mark.
 

@@ -123,3 +123,14 @@ def test_any_file_in_a_folder_is_found_by_its_stem_and_a_video_comes_first():
     index = index_of_files(pa.array([f"clips/{file}" for file in files]), "clips")
     found = index.find(pa.array(["a", "b", "c", "d", "e.mp4"]))
     assert list(found) == [0, 1, 2, 4, NO_MATCH]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_exact_names_find_the_same_clips_with_or_without_a_stranger_among_them(seed):
+    rng = random.Random(seed)
+    forms = ["{}", "{}.mp4", "{}.MP4", "one/{}.mp4", "two/{}.mp4", "park:low/{}", "sea:high/{}"]
+    known = rng.sample([form.format(stem) for form in forms for stem in "abc"], 12)
+    asked, index = rng.choices(known, k=20), NameIndex(*columns(known))
+    expected = [*map(known.index, asked)]
+    assert index.find(*columns(asked)).tolist() == expected
+    assert index.find(*columns([*asked, "stranger"])).tolist() == [*expected, NO_MATCH]

@@ -236,10 +236,8 @@ class _Differences:
     def _step(self, low: _Pool, high: _Pool) -> Floats:
         """The difference to correct: the smallest estimate, or the weighted mean of large ones."""
         steps, (leads, margins) = self._value(high) - self._value(low), self._lead(low, high)
-        if (
-            self.parameter == "gain"
-        ):  # noise shrinks the reverse estimate, so it only bounds loosely
-            steps[1:] *= 2
+        if self.parameter == "gain":
+            steps[1:] *= 2  # noise shrinks the reverse estimate, so it only bounds loosely
         elif leads.min() >= _CLEAR_SHIFT:
             return np.average(steps, axis=0, weights=(margins + 1e-9) ** -2)
         return steps.min(axis=0)

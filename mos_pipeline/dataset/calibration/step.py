@@ -11,7 +11,7 @@ from mos_pipeline.base import engine
 from mos_pipeline.base.outcome import Records
 from mos_pipeline.base.statistics import Floats, plcc, sums
 from mos_pipeline.catalog.names import NO_CONTENT
-from mos_pipeline.corpus.shards import Shard, create_shard_rows, starts, upstream_shards
+from mos_pipeline.corpus.shards import Shard, create_shard_rows, upstream_shards
 from mos_pipeline.dataset.calibration import CalibrationOutcome
 from mos_pipeline.dataset.calibration.estimates import RatedRows, curve
 from mos_pipeline.dataset.calibration.lines import (
@@ -97,9 +97,8 @@ def _rated_rows(db: engine.Connection, shards: Sequence[Shard], assignments: Pat
     apart = "a.corpus_source <> b.corpus_source AND a.position < b.position"
     db.execute(f"""
         CREATE TABLE rated AS
-        SELECT position, winner, corpus_source, vmaf, mos, source_id, is_measured,
-               hash(source_id, base(stem(src))) AS name,
-               content
+        SELECT position, entry, winner, corpus_source, content, vmaf, mos, source_id, is_measured,
+               hash(source_id, base(stem(src))) AS name
         FROM shard_rows JOIN {engine.parquet_scan([assignments])} USING (position)
         WHERE NOT is_test AND vmaf IS NOT NULL
         QUALIFY position = min(position) OVER (PARTITION BY corpus_source, winner);
@@ -114,7 +113,9 @@ def _rated_rows(db: engine.Connection, shards: Sequence[Shard], assignments: Pat
         QUALIFY row_number() OVER (PARTITION BY corpora ORDER BY name, first, second)
             <= {_MOST_ROWS}
     """)
-    _refuse_mixed_vmaf(db, shards)
+    # VMAF of two models, or taken at two sizes, is two metrics, which no one curve fits.
+    measured = db.sql("SELECT DISTINCT entry FROM rated WHERE is_measured ORDER BY 1").fetchall()
+    common_measurement([shards[at] for (at,) in measured], ["vmaf"])
     rows = db.sql(f"""
         FROM rated
         QUALIFY position IN (SELECT unnest([first, second]) FROM pairs) OR row_number() OVER (
@@ -127,13 +128,6 @@ def _rated_rows(db: engine.Connection, shards: Sequence[Shard], assignments: Pat
     vmaf, mos = rows["vmaf"].to_numpy(), rows["mos"].to_numpy()
     source, _ = cells.codes(rows["source_id"])
     return RatedRows(labels.to_pylist(), corpus, vmaf, mos, source, shared)
-
-
-def _refuse_mixed_vmaf(db: engine.Connection, shards: Sequence[Shard]) -> None:
-    """VMAF of two models, or taken at two sizes, is two metrics, which no one curve fits."""
-    measured = db.sql("SELECT position FROM rated WHERE is_measured").fetchnumpy()["position"]
-    users = np.unique(np.searchsorted(starts(shards), measured, "right") - 1)
-    common_measurement([shards[at] for at in users], ["vmaf"])
 
 
 def _obstacles(rows: RatedRows) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from mos_pipeline.base.errors import Refusal, Trouble, did_you_mean
 from mos_pipeline.base.outcome import Outcome, Records
 from mos_pipeline.base.statistics import Codes
 from mos_pipeline.catalog.names import AMBIGUOUS, NameIndex
-from mos_pipeline.corpus.shards import Shard, create_shard_rows, starts, upstream_shards
+from mos_pipeline.corpus.shards import Shard, create_shard_rows, upstream_shards
 from mos_pipeline.dataset.clues import create_dropped_tests
 from mos_pipeline.dataset.near_duplicates import search
 from mos_pipeline.dataset.near_duplicates.fingerprint import FINGERPRINT, FRAME
@@ -97,7 +97,7 @@ def compute(
     """Fingerprint the videos of these entries, and publish the pairs that match."""
     shards, cache = upstream_shards(work), work.inputs.cache
     sources = source_codes(shards, work.published(DECISIONS), work.scratch)
-    table = _rows_with_videos(work, shards, entries)
+    table = _rows_with_videos(work, shards)
     apart, rows = _sources_kept_apart(not_same, table, sources), table.to_pylist()
     names = {row["winner"]: (row["winner_corpus"], row["winner_src"]) for row in rows}
 
@@ -156,34 +156,25 @@ def compute(
     return describe_parquet(staged, outcome)
 
 
-def _rows_with_videos(work: Work, shards: Sequence[Shard], entries: Collection[str]) -> pa.Table:
+def _rows_with_videos(work: Work, shards: Sequence[Shard]) -> pa.Table:
     """Every row that has a video, with the position and name of the row that won its dedup.
 
     Dedup's losers count, as the winner may have no video. So do dropped test rows, as copies of
     their footage still belong in test.
     """
-    spans = " UNION ALL ".join(
-        f"SELECT {engine.literal(shard.name)} AS entry, range AS position "
-        f"FROM range({start}, {start + shard.outcome.rows})"
-        for shard, start in zip(shards, starts(shards), strict=False)
-        if shard.name in entries
-    )
+    entries = ", ".join(engine.literal(shard.name) for shard in shards)
     with engine.connect(work.scratch) as db:
         create_shard_rows(db, shards)
         create_dropped_tests(db, shards)
-        names = ", ".join(engine.literal(shard.name) for shard in shards)
         return db.sql(f"""
-            SELECT position, entry, corpus_source AS corpus, own.src, content, video_path,
-                   {", ".join(RAW_FIELDS)}, coalesce(winner_position, position) AS winner,
+            SELECT position, [{entries}][entry + 1] AS entry, corpus_source AS corpus, own.src,
+                   content, video_path, {", ".join(RAW_FIELDS)},
+                   coalesce(winner_position, position) AS winner,
                    coalesce(winner_corpus, corpus_source) AS winner_corpus,
                    coalesce(winner_src, own.src) AS winner_src
-            FROM shard_rows AS own JOIN ({spans}) USING (position)
+            FROM (FROM shard_rows UNION ALL BY NAME FROM dropped) AS own
             LEFT JOIN {engine.parquet_scan([work.published(DECISIONS)])} USING (position)
-            WHERE video_path IS NOT NULL
-            UNION ALL
-            SELECT position, [{names}][entry + 1], corpus_source, src, content, video_path,
-                   {", ".join(RAW_FIELDS)}, position, corpus_source, src
-            FROM dropped WHERE video_path IS NOT NULL ORDER BY position
+            WHERE video_path IS NOT NULL ORDER BY position
         """).to_arrow_table()
 
 

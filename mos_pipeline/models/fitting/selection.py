@@ -124,9 +124,8 @@ def _flaws(
     )
     flaws = np.select([np.isnan(least), least == most], ["empty", "constant"], "").astype(object)
     words = {name: {*map(str.lower, _WORD.findall(name))} for name in (target, *features)}
-    flaws[[words[target] <= words[n] and n not in named for n in features]] = (
-        "named like the target"
-    )
+    is_namesake = [words[target] <= words[name] and name not in named for name in features]
+    flaws[is_namesake] = "named like the target"
     roles = (each for shard in clips.shards for each in shard.outcome.roles.items())
     votes = [header for header, role in roles if role in _VOTE_ROLES and is_subjective]
     flaws[np.isin(features, votes)] = "a column of scores in the labels"
