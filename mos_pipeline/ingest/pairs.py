@@ -14,6 +14,7 @@ from mos_pipeline.catalog.names import AMBIGUOUS, NameIndex, pair_codes
 from mos_pipeline.catalog.scales import PERCENT_ACR, label_of
 from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.binder import Binder, Binding, are_row_numbers
+from mos_pipeline.ingest.copies import drop_copies
 from mos_pipeline.ingest.entry import Entry, distinct_clips, drop_left_out, name_clips
 from mos_pipeline.ingest.identity import doubt_conditions
 from mos_pipeline.ingest.rows import Rows
@@ -46,10 +47,11 @@ def pool(entry: Entry) -> tuple[list[Rows], pd.DataFrame]:
     drop_left_out(rows, COMPARISONS)
     for side, clip in (("a", a), ("b", b)):
         rows.drop(~clips.alive[clip], COMPARISONS + EXCLUDED, ON_EXCLUDE_LIST, rows[side])
+    share, count = (cells.numbers(rows[name]) for name in ("share", "count"))
+    drop_copies(rows, pair_codes(a, b), share * count, COMPARISONS)
 
     used = rows.alive
-    share, count = (cells.numbers(rows[name])[used] for name in ("share", "count"))
-    table, one_sided = _strengths(clips, a[used], b[used], share, count)
+    table, one_sided = _strengths(clips, a[used], b[used], share[used], count[used])
     maps = _fit_maps(entry, clips, table)
     table = table.join(maps, on="component")
     table["mos"] = table["slope"] * table["strength"] + table["intercept"]
@@ -72,8 +74,11 @@ def _read_comparisons(entry: Entry) -> list[Rows]:
         binding = entry.bind(binder, table)
         _settle_verdict(binding)
         _doubt_other_numbers(binding)
-        read = entry.blocks(binding, COMPARISONS, with_conditions=True)
-        blocks += [_screened(binding, rows, block) for rows, block in read]
+        others = entry.conditions(binding)
+        raters = [key for key, at in others.items() if binding.words(at) & headers.RATERS]
+        for rows, block in entry.blocks(binding, COMPARISONS, with_conditions=True):
+            rows.fields["rater"] = rows[raters[0]] if raters else rows.files
+            blocks.append(_screened(binding, rows, block))
     return blocks
 
 

@@ -7,10 +7,11 @@ import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import Codes, Floats
-from mos_pipeline.catalog.names import clip_in_header, content_keys, distinct_pairs, pair_codes
+from mos_pipeline.catalog.names import clip_in_header, content_keys, pair_codes
 from mos_pipeline.catalog.scales import Scale, built_in, label_of, stated_scale
 from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.binder import Binding, number_cells
+from mos_pipeline.ingest.copies import drop_copies
 from mos_pipeline.ingest.entry import Entry, distinct_clips, drop_left_out, name_clips
 from mos_pipeline.ingest.identity import doubt_conditions
 from mos_pipeline.ingest.rows import Rows
@@ -22,7 +23,6 @@ from mos_pipeline.subjective.raters import Grouping, erratic, recover
 
 VOTES = "votes_"
 _RATERS_SHOWN = 20
-_BEYOND_CHANCE = 20  # votes other than a rater's first, all of which another file has too
 _VOTE = pa.schema({"line": "int64", "rater": "string", "vote": "double", "unusable": "string"})
 
 
@@ -41,7 +41,7 @@ def pool(entry: Entry) -> tuple[list[Rows], pd.DataFrame]:
     votes.fields["rater"] = raters
     drop_left_out(votes, VOTES)
     _exclude_raters(entry, votes)
-    _drop_copies(votes, clip, marks)
+    drop_copies(votes, clip, marks, VOTES)
     marks = np.where(votes.alive, marks, np.nan)
     votes.drop(~clips.alive[clip], VOTES + EXCLUDED, ON_EXCLUDE_LIST, votes["src"])
     _screen(entry, votes, marks, cast["unusable"].combine_chunks(), scale)
@@ -133,31 +133,6 @@ def _exclude_raters(entry: Entry, votes: Rows) -> None:
             known = some(votes["rater"].unique(), 10)
             raise Refusal(f"{entry.name}: no vote is by '{name}'. exclude_raters may list {known}.")
         votes.drop(is_theirs, VOTES + EXCLUDED, "its rater is excluded", votes["rater"])
-
-
-def _drop_copies(votes: Rows, clip: Codes, marks: Floats) -> None:
-    """Drop the votes that a file has from an earlier one, as a copy or a later export does.
-
-    Most of its votes by raters seen before must be exactly those raters' earlier ones, and vary too
-    much for chance. Where each file is a rater, any earlier file may be the original.
-    """
-    if len(votes.files.unique()) < 2:
-        return
-    named = cells.only(votes["rater"], cells.mask(pc.not_equal(votes["rater"], votes.files)))
-    own, first = distinct_pairs(votes.files, named)  # a number for each file's each rater
-    digests = pd.util.hash_pandas_object(pd.DataFrame({"clip": clip, "vote": marks}), index=False)
-    ballots = pd.DataFrame(
-        {"rater": cells.codes(named)[0][first], "sum": digests.groupby(own).sum()}
-    )
-    is_again, is_same = (each.duplicated().to_numpy()[own] for each in (ballots["rater"], ballots))
-    file = cells.codes(votes.files)[0]
-    is_telling = is_same & (marks != marks[first][own])
-    again, same, telling = (
-        np.bincount(file, each)[file] for each in (is_again, is_same, is_telling)
-    )
-    is_copy = is_same & (2 * same > again) & (telling >= _BEYOND_CHANCE)
-    votes.note(is_copy, "a vote that an earlier file has too, so it is left out", votes["src"])
-    votes.drop(is_copy, VOTES + EXCLUDED, "an earlier file has the same votes", votes["rater"])
 
 
 def _screen(entry: Entry, votes: Rows, marks: Floats, unusable: pa.Array, scale: Scale) -> None:

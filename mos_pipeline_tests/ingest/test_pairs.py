@@ -1,4 +1,7 @@
+from itertools import combinations
+
 import numpy as np
+import pandas as pd
 import pytest
 
 PAIRS = "a,b,winner,count\nx,y,x,3\nx,y,y,1\ny,z,a,3\ny,z,B,1\np,q,p,2\np,q,tie,2\n"
@@ -71,3 +74,30 @@ def test_the_usual_layouts_of_pairs_give_the_same_wins(lab, text):
 def test_anchors_with_no_rows_are_refused(lab):
     lab.entry(PAIRS, kind="pairs", anchors=lab.write("anchors.csv", "src,mos\n"))
     assert "anchors.csv has no rows" in lab.refusal()
+
+
+def _duels(raters):
+    rng = np.random.default_rng(0)
+    rows = [
+        (rater, f"c{a}", f"c{b}", f"c{a if rng.random() < 0.5 + (a - b) / 30 else b}")
+        for rater in raters
+        for a, b in combinations(range(14), 2)
+    ]
+    return pd.DataFrame(rows, columns=["observer", "a", "b", "winner"])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"all": _duels("pqr"), "first": _duels("pq").iloc[::-1]},
+        {name: own.drop(columns="observer") for name, own in _duels("pqr").groupby("observer")}
+        | {"p (1)": _duels("p").drop(columns="observer")},
+    ],
+)
+def test_comparisons_that_another_file_already_has_count_once(project, files):
+    once = pairs(project, _duels("pqr").to_csv(index=False)).run().csv("pair_scores/duels")
+    paths = [project.write(f"{name}.csv", own.to_csv(index=False)) for name, own in files.items()]
+    table = pairs(project, "", path=paths).run().csv("pair_scores/duels")
+    pd.testing.assert_frame_equal(table, once)
+    assert project.summary["comparisons_out"] == 3 * 91
+    assert paths[-1] in project.warnings

@@ -1,0 +1,38 @@
+"""Votes or comparisons that a file has from an earlier one, as a copy or a later export does."""
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from mos_pipeline.base.statistics import Codes, Floats
+from mos_pipeline.catalog.names import distinct_pairs
+from mos_pipeline.ingest.rows import Rows
+from mos_pipeline.ingest.schema import EXCLUDED
+from mos_pipeline.readers import cells
+
+_BEYOND_CHANCE = 20  # votes other than a rater's first, all of which another file has too
+
+
+def drop_copies(votes: Rows, items: Codes, marks: Floats, prefix: str) -> None:
+    """Drop repeated votes, as excluded under this prefix. `items` are the clips or pairs rated.
+
+    Most of a file's votes by raters seen before must be exactly those raters' earlier ones, and
+    vary too much for chance. Where each file is a rater, any earlier file may be the original.
+    """
+    if len(votes.files.unique()) < 2:
+        return
+    named = cells.only(votes["rater"], cells.mask(pc.not_equal(votes["rater"], votes.files)))
+    own, first = distinct_pairs(votes.files, named)  # a number for each file's each rater
+    digests = pd.util.hash_pandas_object(pd.DataFrame({"item": items, "vote": marks}), index=False)
+    ballots = pd.DataFrame(
+        {"rater": cells.codes(named)[0][first], "sum": digests.groupby(own).sum()}
+    )
+    is_again, is_same = (each.duplicated().to_numpy()[own] for each in (ballots["rater"], ballots))
+    file = cells.codes(votes.files)[0]
+    is_telling = is_same & (marks != marks[first][own])
+    again, same, telling = (
+        np.bincount(file, each)[file] for each in (is_again, is_same, is_telling)
+    )
+    is_copy = is_same & (2 * same > again) & (telling >= _BEYOND_CHANCE)
+    votes.note(is_copy, "a vote that an earlier file has too, so it is left out", votes["rater"])
+    votes.drop(is_copy, prefix + EXCLUDED, "an earlier file has the same votes", votes["rater"])
