@@ -52,9 +52,8 @@ class Companions:
         self._add_videos(entry)
         entry.keep_metrics()
         if "kind" in entry.settings and entry.paths[1:] and "path" not in entry.unknown:
-            entry.settings["path"] = self._as_glob(
-                entry, entry.paths, {*entry.paths}
-            )  # more may come
+            # Files of votes or pairs are named by a glob, as more raters may come.
+            entry.settings["path"] = self._as_glob(entry, entry.paths, {*entry.paths})
 
     def add_sources(self, entry: Proposal) -> None:
         """Find the entry's sources, if need be in a table that lists its clips beside them."""

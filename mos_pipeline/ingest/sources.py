@@ -39,9 +39,8 @@ _IN_FILE = (
 _IN_PATH = (
     r"([^/\\]+)[/\\][^/\\]+$",  # park/low.mp4
     *(re.sub(r"^\^", lambda _: r"^(?:.*[/\\])?", pattern) for pattern in _IN_FILE),
-    *(
-        r"([^/\\]+)" + r"[/\\][^/\\]+" * n + "$" for n in (0, 2, 3)
-    ),  # low/park.mp4, park/av1/low.mp4
+    r"([^/\\]+)$",  # low/park.mp4
+    *(r"([^/\\]+)" + r"[/\\][^/\\]+" * n + "$" for n in (2, 3)),  # park/av1/low.mp4
 )
 _MOST_PATTERNS, _MOST_ENDINGS = 3, 50
 FEWEST_SOURCES = 5  # fewer groups may be codecs, sizes or websites
