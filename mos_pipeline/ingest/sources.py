@@ -106,7 +106,7 @@ def _patterns(names: pa.Array, scores: Floats) -> Iterator[tuple[str, list[str],
     """
     found: dict[bytes, tuple[str, Codes, list[str], bool]] = {}
     unnumbered, usual = _without_ids(names), usual_patterns(names)
-    for pattern in (*_patterns_of_copies(names), *usual):
+    for pattern in (*_patterns_of_copies(names), *usual, *_patterns_of_tags(names)):
         if 2 * (fits := cells.matches(names, pattern)).sum() <= len(names):
             continue
         before, group, after = re.split(r"(\((?!\?).*?\))", pattern)
@@ -149,6 +149,20 @@ def _patterns_of_copies(names: pa.Array) -> list[str]:
     uses = Counter(name[at:] for name, at in cuts if name[:at] in bare)
     endings = [end for end, _ in uses.most_common(_MOST_ENDINGS) if re.fullmatch(r"[\w-]+", end)]
     return [f"^(.+?)(?:{'|'.join(endings)})?{_EXTENSION}$"] * bool(endings)
+
+
+def _patterns_of_tags(names: pa.Array) -> list[str]:
+    """The pattern that ends a source at its first tag: a word in names that begin differently.
+
+    Unlike a count of words, it cuts `tennis_blur_1` and `park_joy_packet_loss_5` both in place.
+    """
+    files = (re.sub(rf"^.*[/\\]|{_EXTENSION}$", "", name) for name in names.to_pylist())
+    parts = [re.split("[_ -]", file) for file in files]
+    uses = Counter(word for _, word in {(each[0], word) for each in parts for word in each[1:]})
+    firsts = Counter(next((w for w in each[1:] if uses[w] > 1), "") for each in parts)
+    tags = sorted(tag for tag, _ in firsts.most_common(_MOST_ENDINGS) if tag.isalnum())
+    folders = r"(?:.*[/\\])?" * (usual_patterns(names) is _IN_PATH)
+    return [f"^{folders}(.+?)[_ -](?:{'|'.join(tags)})(?:[_ .-]|$)"] * bool(tags)
 
 
 def _recurs(codes: Codes) -> cells.Mask:
