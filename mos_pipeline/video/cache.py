@@ -20,7 +20,8 @@ from mos_pipeline.video import decoding
 from mos_pipeline.video.decoding import Analysis, Raw, Video, VideoError, probe
 from mos_pipeline.video.worker import analyse_all
 
-FAILED = b"cause:"  # begins a stored failure
+# What begins a stored failure. Raise its number when a check is eased, to judge those videos again.
+_ANY_FAILED, FAILED = b"cause:", b"cause:2:"
 # Clips to a part, for a worker on another machine or a download: enough to keep its cores busy.
 PART_CLIPS = 24
 
@@ -60,6 +61,8 @@ class VideoCache:
     def get(self, *videos: VideoFile) -> bytes | VideoError | None:
         """The cached result or failure, if there is one."""
         stored = self.shelf.get(self.key(*videos))
+        if stored and stored.startswith(_ANY_FAILED) and not stored.startswith(FAILED):
+            return None
         return stored and unpacked(stored)
 
     def put(self, result: bytes | VideoError, *videos: VideoFile) -> bytes | VideoError:

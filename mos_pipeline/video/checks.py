@@ -270,7 +270,11 @@ def _unrelated(ours: Pixels, theirs: Pixels) -> Flags:
     differs &= shared < _WEAK_SLOPE * own
     moves, truths = _changes(ours), _changes(theirs)
     moved, changed = _squares(moves), _squares(truths)
-    uncorrelated = (moves * truths).sum(axis=1) < _UNCORRELATED * np.sqrt(moved * changed)
+    products, most = (moves * truths).sum(axis=1), np.sqrt(moved * changed)
+    # Between its key frames, a starved encoder loses a fine texture's place, but not its motion.
+    if not differs.all():
+        differs &= products <= _MOTION_FLOOR * most
+    uncorrelated = products < _UNCORRELATED * most
     return differs | (uncorrelated & (np.minimum(moved, changed) > _GRAIN**2 * ours.shape[1]))
 
 

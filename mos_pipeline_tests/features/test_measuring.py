@@ -283,3 +283,17 @@ def test_contents_whose_references_have_the_same_bytes_are_one_source(lab):
         write_video(lab.data / f"encodes/sea_{crf}.mp4", 0, crf + 1)
     amend(lab, splits={}, near_duplicates=False)
     assert len({row["source_id"] for row in lab.build("training_set").table("training_set")}) == 1
+
+
+def test_a_pair_that_older_checks_refused_is_judged_again_and_no_other(lab, monkeypatch):
+    def refuse_the_first_pair(*arguments, **options):
+        return (dict(measure_all(*arguments, **options)) | {0: VideoError("Unrelated.")}).items()
+
+    measure_all = vmaf.measure_all
+    monkeypatch.setattr(vmaf, "measure_all", refuse_the_first_pair)
+    monkeypatch.setattr("mos_pipeline.video.cache.FAILED", b"cause:")
+    assert None in lab.build("unified_corpus").column("vmaf")
+    monkeypatch.undo()
+    lab.write("a.csv", LABELS.replace("park,4", "park,5"))
+    assert measured_now(lab) == 1
+    assert None not in lab.column("vmaf")

@@ -13,6 +13,8 @@ SCENE = LONG[:10]
 STILL = SCENE[:1] * 10
 FULL = [(luma - 16) * 255 / 219 for luma in SCENE]
 SHARP = [2 * luma - gaussian_filter(luma, 1) for luma in SCENE]
+DOWN, ACROSS = np.mgrid[:96, :128]
+STRIPES = [100 + 60.0 * ((ACROSS + 2 * at + DOWN // 8) % 9 < 3) for at in range(15)]
 BT709, PQ, FULL_RANGE = 1, 16, 2
 
 SAME_SCORE = ["mkv", "retimed", "y4m reference", "raw reference", "reference tagged BT.709"]
@@ -20,6 +22,7 @@ NEAR_SCORE = ["tagged full range", "rotation tag", "10-bit reference", "10-bit r
 ORDINARY = [
     "starved",
     "starved, as y4m",
+    "starved, with a fine texture",
     "downscaled",
     "still",
     "still, with a speck in one frame",
@@ -99,6 +102,7 @@ def results(tmp_path_factory):
         "10-bit raw reference": (source, raw(10, "yuv420p10le")),
         "starved": (starved, long),
         "starved, as y4m": (clip(lumas_of(starved), ".y4m"), clip(LONG, ".y4m")),
+        "starved, with a fine texture": (clip(STRIPES, crf=45), clip(STRIPES)),
         "downscaled": (small, source),
         "still": (clip(STILL, crf=35), clip(STILL)),
         "still, with a speck in one frame": tuple(
