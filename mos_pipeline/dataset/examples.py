@@ -78,8 +78,9 @@ class Clips:
 
     @cached_property
     def sources(self) -> Codes:
-        """Each clip's source, numbered in order of appearance."""
-        return cells.codes(self.column("source_id"))[0]
+        """Each clip's source, numbered by its id, so that the rows' order changes no fold."""
+        codes, ids = cells.codes(self.column("source_id"))
+        return np.argsort(pc.array_sort_indices(ids))[codes]
 
     @property
     def has_splits(self) -> bool:

@@ -1,15 +1,17 @@
 """Scoring videos that have no label: measuring what a model needs, as it was in training."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.parallel import log, with_progress
 from mos_pipeline.base.statistics import Floats
 from mos_pipeline.catalog.feature_names import output_name
-from mos_pipeline.catalog.names import is_clip_file
+from mos_pipeline.catalog.names import NameIndex, find_references, is_clip_file
 from mos_pipeline.features.merging import Chunk
 from mos_pipeline.features.provenance import LIBVMAF_FEATURE, MeasuredWith
 from mos_pipeline.manifest import ModelFile
@@ -38,7 +40,8 @@ def score_videos(
         model: An ONNX file with its JSON beside it, or a `ModelFile` that says how to feed one.
         videos: The file or files to score.
         reference: The original of all the videos, or a folder of originals. There, a video's is
-            the one with the longest stem that begins its name. A no-reference model needs none.
+            the one with the longest stem that begins its name, or else the only one that begins
+            alike. A no-reference model needs none.
         raw: The geometry of every .yuv file, as in `Raw(1920, 1080, "yuv420p")`.
 
     Returns:
@@ -134,8 +137,13 @@ def _compare(
 
 
 def _original(video: Path, folder: Path, originals: Sequence[Path]) -> Path | VideoError:
-    """The file with the longest stem that begins the video's name."""
+    """The file with the longest stem that begins the video's name, or else as a run finds it."""
     fitting = [path for path in originals if video.name.startswith(path.stem)]
+    if originals and not fitting:
+        files = pa.array([path.name for path in originals])
+        starts = [video.name[: mark.start()] for mark in re.finditer("[_ .-]", video.name)]
+        found = find_references(files, NameIndex(files, are_files=True), pa.array(starts, "string"))
+        fitting = [originals[at] for at in found[found >= 0][-1:]]
     others = [path for path in fitting if path.resolve() != video.resolve()]
     longest = max((len(path.stem) for path in fitting), default=0)
     # Where encodes lie among the originals, the longest stem could be another encode's.

@@ -180,3 +180,10 @@ def test_a_model_that_did_not_beat_its_baseline_says_so_when_it_scores(built, ca
         assert ("no better than" in caplog.text) == is_warned
         outcomes.add(is_warned)
     assert outcomes == {True, False}
+
+
+def test_an_original_with_tags_in_its_name_is_found_as_in_training(tmp_path):
+    for source in SOURCES.iterdir():
+        shutil.copy(source, tmp_path / f"{source.stem}_128x96_25fps.mp4")
+    encode = ENCODES / "cat_low.mp4"
+    assert score_videos(FOREIGN, encode, tmp_path) == score_videos(FOREIGN, encode, SOURCES)

@@ -239,3 +239,10 @@ def test_a_lossless_clip_is_learnt_and_scored_as_the_best(project):
     table.loc[[0, 9, 47], ["psnr", "mos"]] = np.inf, 95
     labs(project, {"lab": table}, models={"m": {"features": ["psnr"]}}).build("model_m")
     assert set(project.csv("models/m_predictions")["prediction"].nlargest(3).index) == {0, 9, 47}
+
+
+def test_the_order_of_the_rows_changes_no_score(project):
+    table = lab("one")
+    before = labs(project, {"one": table}, models=MODEL).build("model_m").csv("models/m_scores")
+    labs(project, {"one": table.sort_values("mos")}, models=MODEL).build("model_m")
+    pd.testing.assert_frame_equal(project.csv("models/m_scores"), before, atol=1e-3)
