@@ -108,12 +108,14 @@ class Survey:
             said = {headers.SPLIT_NAMES.get(word) for name in splits for word in file_words(name)}
             votes = [name for name, each in group.items() if {*each.headed("vote")} & {*each.whole}]
             if not votes and _share_names([*group.values()]):  # then no header says what a vote is
-                votes = [
-                    name for name, each in group.items() if each.whole and not each.headed("mos")
-                ]
+                unscored = (name for name, each in group.items() if not each.headed("mos"))
+                votes = [name for name in unscored if group[name].whole or self._has_pairs(name)]
             together = splits if {"train", "test"} <= said else votes if votes[2:] else []
             yield from [together] * bool(together)
             yield from ([name] for name in group if name not in together)
+
+    def _has_pairs(self, name: str) -> bool:
+        return any(way.settings.get("kind") == "pairs" for way in self._layouts[name])
 
     def _holds_scores(self, name: str) -> bool:
         table, ways = self._tables[name], self._layouts[name]
@@ -147,7 +149,7 @@ class Survey:
             self.unused[names[0]] = "no column looks like a score"
         if not ways or (must_be_evident and not ways[0].is_evident):
             return None
-        if _share_names(tables):
+        if _share_names(tables) and not self._has_pairs(names[0]):
             ways = [Layout({"kind": "votes"}, "a file for each rater")]
         text = (tables[0].cells[at].drop_null().unique() for at in tables[0].text)
         clips, tried = max(text, key=len, default=pa.array([], pa.string())), []

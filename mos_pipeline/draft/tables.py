@@ -8,11 +8,12 @@ import posixpath
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import permutations
+from itertools import combinations, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.statistics import Floats
@@ -154,6 +155,11 @@ class Preview:
             tallies = [[at for at in self.worded(side) if at in self.whole] for side in own]
             if a < b and not found and [*map(len, tallies)] == [1, 1] and not self.headed("mos"):
                 found = {"a": a, "b": b, "wins_a": tallies[0][0], "wins_b": tallies[1][0]}
+        for a, b in combinations(few if not (found or self.headed("mos", "a")) else (), 2):
+            left, right = ({*binding.column(at).to_pylist()} for at in (a, b))
+            is_apart = not pc.equal(self.cells[a], self.cells[b]).true_count
+            if is_apart and len(left & right) >= MOST * min(len(left), len(right)) > 0:
+                found = {"a": a, "b": b}  # two columns of the same names, never twice in a row
         is_headed = (self.headed("a") and self.headed("b")) or self.headed("winner")
         if not found and (self.headed("src") or not is_headed):
             return None
@@ -178,7 +184,5 @@ def file_words(path: str) -> set[str]:
 
 def _agree_as_raters(columns: list[Floats]) -> bool:
     """Whether columns behave like people, and not like clips or a test's settings."""
-    votes = [each for each in columns if np.nanstd(each)]
-    return bool(
-        agreeing(votes).mean() > 0.5 and np.nanmean(votes, 0).var() > np.nanmean(votes, 1).var()
-    )
+    votes = np.ma.masked_invalid(varied := [each for each in columns if np.nanstd(each)])
+    return bool(agreeing(varied).mean() > 0.5 and votes.mean(0).var() > votes.mean(1).var())

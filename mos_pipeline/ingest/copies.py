@@ -11,6 +11,7 @@ from mos_pipeline.ingest.schema import EXCLUDED
 from mos_pipeline.readers import cells
 
 _BEYOND_CHANCE = 20  # votes other than a rater's first, all of which another file has too
+_FEWEST_ODD = 8  # of those of an unnamed rater, that differ from their clip's or pair's median
 
 
 def drop_copies(votes: Rows, items: Codes, marks: Floats, prefix: str) -> None:
@@ -18,6 +19,7 @@ def drop_copies(votes: Rows, items: Codes, marks: Floats, prefix: str) -> None:
 
     Most of a file's votes by raters seen before must be exactly those raters' earlier ones, and
     vary too much for chance. Where each file is a rater, any earlier file may be the original.
+    As raters can agree on every easy question, the two must then share unusual answers too.
     """
     if len(votes.files.unique()) < 2:
         return
@@ -30,9 +32,11 @@ def drop_copies(votes: Rows, items: Codes, marks: Floats, prefix: str) -> None:
     is_again, is_same = (each.duplicated().to_numpy()[own] for each in (ballots["rater"], ballots))
     file = cells.codes(votes.files)[0]
     is_telling = is_same & (marks != marks[first][own])
-    again, same, telling = (
-        np.bincount(file, each)[file] for each in (is_again, is_same, is_telling)
+    usual = pd.Series(marks).groupby(items).transform("median").to_numpy()
+    is_odd = is_same & (cells.present(named) | (marks != usual))
+    again, same, telling, odd = (
+        np.bincount(file, each)[file] for each in (is_again, is_same, is_telling, is_odd)
     )
-    is_copy = is_same & (2 * same > again) & (telling >= _BEYOND_CHANCE)
+    is_copy = is_same & (2 * same > again) & (telling >= _BEYOND_CHANCE) & (odd >= _FEWEST_ODD)
     votes.note(is_copy, "a vote that an earlier file has too, so it is left out", votes["rater"])
     votes.drop(is_copy, prefix + EXCLUDED, "an earlier file has the same votes", votes["rater"])

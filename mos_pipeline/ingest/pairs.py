@@ -100,6 +100,8 @@ def _settle_verdict(binding: Binding) -> None:
     are_names = cells.present(fields.flags(binding.column(a[0]))).any()  # clips called 0 and 1
     if "a_won" in bound or ("winner" in bound and (are_names or not flagged)):
         return
+    free = [at for at in free if not binding.words(at) & headers.RATERS] or free
+    tallies = [at for at in binding.numeric(free) if not headers.is_note(binding.header(at))]
     remedies = [
         binding.offer(f"1 means that {binding.listed(x)} won", winner=None, a_won=at, a=x, b=y)
         for at in flagged[:1]
@@ -107,9 +109,12 @@ def _settle_verdict(binding: Binding) -> None:
     ]
     remedies += [
         binding.offer(f"{binding.listed([mine])} counts a's wins", wins_a=mine, wins_b=theirs)
-        for mine, theirs in permutations(binding.numeric(free)[:3], 2)
+        for mine, theirs in permutations(tallies[:3], 2)
     ]
-    remedies += [binding.offer(f"{binding.listed([at])} is the winner", winner=at) for at in free]
+    is_only = len(free) == 1 and not remedies
+    remedies += [
+        binding.offer(f"{binding.listed([at])} is the winner", is_only, winner=at) for at in free
+    ]
     raise binding.doubt("no column says who won by name, or is headed like wins.", remedies)
 
 
@@ -159,7 +164,7 @@ def _screened(binding: Binding, rows: Rows, block: Block) -> Rows:
             # A name made of several columns may win by its first.
             for name in (rows[side], cells.text(block.cells[binding.fields[side][0]]))
         )
-        share = pc.coalesce(*by_name, fields.looked_up(verdict, headers.WINNERS))
+        share = pc.coalesce(*by_name, fields.looked_up(verdict, _winners(binding)))
     else:
         verdict, cause = rows["a_won"], "its a_won is not 1, 0 or 0.5"
         share = pc.if_else(cells.numbers(verdict) == 0.5, 0.5, fields.looked_up(verdict, _A_WON))
@@ -171,6 +176,13 @@ def _screened(binding: Binding, rows: Rows, block: Block) -> Rows:
         rows.drop(faulty, COMPARISONS + MALFORMED, why, shown)
     rows.fields |= {"share": share, "count": pa.array(count)}
     return rows
+
+
+def _winners(binding: Binding) -> dict[str, float]:
+    """What may stand for a side. 1 and 2 do, unless there are other numbers or clips have them."""
+    said = cells.numbers(binding.column(binding.fields["winner"][0]))
+    are_sides = {*said[~np.isnan(said)]} <= {1, 2} and not binding.numeric(binding.fields["a"][:1])
+    return headers.WINNERS | ({"1": 1.0, "2": 0.0} if are_sides else {})
 
 
 def _strengths(

@@ -74,6 +74,14 @@ def bind_votes(entry: Entry, file: InputFile, scale: Scale) -> Binding:
     return binding
 
 
+def clip_names(binding: Binding) -> list[str]:
+    """The clips that head columns. A survey may number those, with `Question - park.mp4` below."""
+    names = [clip_in_header(binding.table.columns[at]) for at in binding.clips]
+    below = ("".join(binding.column(at)[:1].to_pylist()) for at in binding.clips)
+    asked = [clip_in_header(question.split(" - ", 1)[-1]) for question in below]
+    return asked if all(map(is_clip_file, asked)) and len({*asked}) == len(asked) else names
+
+
 class _VoteTable:
     """One table's columns of numbers, on their way to a role."""
 

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import Codes, Floats
-from mos_pipeline.catalog.names import clip_in_header, content_keys, pair_codes
+from mos_pipeline.catalog.names import content_keys, pair_codes
 from mos_pipeline.catalog.scales import Scale, built_in, label_of, stated_scale
 from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.binder import Binding, number_cells
@@ -17,7 +17,7 @@ from mos_pipeline.ingest.identity import doubt_conditions
 from mos_pipeline.ingest.rows import Rows
 from mos_pipeline.ingest.scale_checks import refuse_small_scores, scale_remedy
 from mos_pipeline.ingest.schema import BAD_SCALE, EXCLUDED, MALFORMED, ON_EXCLUDE_LIST, REJECTED
-from mos_pipeline.ingest.vote_columns import bind_votes, grades
+from mos_pipeline.ingest.vote_columns import bind_votes, clip_names, grades
 from mos_pipeline.readers import Block, cells
 from mos_pipeline.subjective.raters import Grouping, erratic, recover
 
@@ -83,10 +83,10 @@ def _read(entry: Entry, scale: Scale) -> tuple[list[Rows], pa.Table]:
 def _vote_by_vote(binding: Binding, lines: Rows, block: Block) -> Rows:
     """A row for each vote on these raters' lines, which live on only for their ledger."""
     parts = []
-    for at in binding.clips:
+    for at, name in zip(binding.clips, clip_names(binding), strict=True):
         marks = cells.text(block.cells[at])
-        name = pa.repeat(clip_in_header(binding.table.columns[at]), len(lines))
-        parts.append(Rows(lines.files, lines.lines, lines.fields | {"src": name, "mos": marks}))
+        own = {"src": pa.repeat(name, len(lines)), "mos": marks}
+        parts.append(Rows(lines.files, lines.lines, lines.fields | own))
         parts[-1].alive = lines.alive & ~cells.missing(marks)
     lines.alive[:] = False
     return Rows.joined(parts)

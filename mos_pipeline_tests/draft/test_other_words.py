@@ -1,7 +1,9 @@
 """Tables whose headers and summary rows are in no word list. All scores are synthetic."""
 
 import re
+from itertools import permutations
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -13,6 +15,7 @@ from mos_pipeline_tests.draft.folders import (
     NAMED,
     NUMBERED,
     RATERS,
+    SOURCES,
     VOTES,
     assert_is_the_test,
     drafted,
@@ -335,3 +338,51 @@ def test_a_rater_whose_file_comes_after_the_draft_counts(project):
     drafted(project, {name: files[name] for name in early})
     project.write(late.replace("03-02", "03-03"), files[late])
     assert_is_the_test(project)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_drafted_pattern_parts_no_source_however_many_words_its_names_have(project, seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.choice([1, 2, 2, 2, 3], len(SOURCES))
+    sources = ["_".join([s, s[::-1], s * 2][:n]) for s, n in zip(SOURCES, sizes, strict=True)]
+    damage = ["blur_1", "blur_2", "h264_crf_30", "packet_loss_5", "ref", "noise"][: 4 + seed % 3]
+    clips = [(own, f"{own}_{each}.mp4") for own in sources for each in rng.choice(damage, 4, False)]
+    table = pd.DataFrame({"clip": [name for _, name in clips], "mos": MOS})
+    pattern = only_entry(project, {"mos.csv": table})["content_in_name"]
+    assert len({(own, re.search(pattern, name)[1]) for own, name in clips}) == len(SOURCES)
+    assert_is_the_test(project)
+
+
+def _duels(headers, sides):
+    """Each rater compares the encodes of each source, and all but one prefer the better."""
+    rows = [
+        (number, source, a, b, sides[(rater == "bob") == (a < b)])
+        for number, rater in enumerate(RATERS, 1)
+        for source, own in CLIPS.groupby("content")["clip"]
+        for a, b in permutations(own, 2)
+    ]
+    return pd.DataFrame(rows, columns=headers)
+
+
+def _assert_the_best_encode_wins(project):
+    [name] = drafted(project)["corpora"]
+    table = project.build(f"shard_{name}").csv(f"pair_scores/{name}").set_index("src")
+    assert table.loc["pier_crf20.mp4", ["wins", "losses"]].tolist() == [30, 6]
+
+
+def test_comparisons_are_known_by_two_columns_of_the_same_names(project):
+    headers = ["observer", "scene", "condition_1", "condition_2", "selection"]
+    entry = only_entry(project, {"pc.csv": _duels(headers, (1, 2))})
+    assert (entry["kind"], entry["columns"]["winner"]) == ("pairs", "selection")
+    _assert_the_best_encode_wins(project)
+
+
+@pytest.mark.parametrize("notes", [[], ["trial"]])
+def test_a_file_of_comparisons_for_each_rater_makes_one_entry(project, notes):
+    table = _duels(["rater", "scene", "left_video", "right_video", "choice"], ("left", "right"))
+    for rater, own in table.groupby("rater"):
+        own = own.sample(frac=1, random_state=rater).assign(trial=range(1, len(own) + 1))
+        own = own[[*notes, "left_video", "right_video", "choice"]]
+        project.write(f"results/subject_{rater}.csv", own)
+    assert only_entry(project)["kind"] == "pairs"
+    _assert_the_best_encode_wins(project)

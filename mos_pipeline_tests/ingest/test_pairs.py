@@ -89,15 +89,31 @@ def _duels(raters):
 @pytest.mark.parametrize(
     "files",
     [
-        {"all": _duels("pqr"), "first": _duels("pq").iloc[::-1]},
-        {name: own.drop(columns="observer") for name, own in _duels("pqr").groupby("observer")}
+        {"all": _duels("pqrstu"), "first": _duels("pq").iloc[::-1]},
+        {name: own.drop(columns="observer") for name, own in _duels("pqrstu").groupby("observer")}
         | {"p (1)": _duels("p").drop(columns="observer")},
     ],
 )
 def test_comparisons_that_another_file_already_has_count_once(project, files):
-    once = pairs(project, _duels("pqr").to_csv(index=False)).run().csv("pair_scores/duels")
+    once = pairs(project, _duels("pqrstu").to_csv(index=False)).run().csv("pair_scores/duels")
     paths = [project.write(f"{name}.csv", own.to_csv(index=False)) for name, own in files.items()]
     table = pairs(project, "", path=paths).run().csv("pair_scores/duels")
     pd.testing.assert_frame_equal(table, once)
-    assert project.summary["comparisons_out"] == 3 * 91
+    assert project.summary["comparisons_out"] == 6 * 91
     assert paths[-1] in project.warnings
+
+
+def test_a_winner_may_be_numbered_by_its_side(project):
+    table = pairs(project, "a,b,winner\nx,y,1\nx,y,1\ny,x,2\ny,x,1").run().csv("pair_scores/duels")
+    assert list(table["wins"]) == [3, 1]
+
+
+@pytest.mark.parametrize("rows", ["x,y,0\nx,y,1\ny,x,2\n", "3,4,1\n4,3,2\n"])
+def test_numbers_that_could_mean_something_else_are_no_sides(project, rows):
+    assert "its winner is neither" in pairs(project, "a,b,winner\n" + rows * 9).refusal()
+
+
+def test_raters_numbers_are_not_offered_as_wins(project):
+    refusal = pairs(project, "observer,a,b,pick\n1,x,y,1\n1,x,y,2\n2,x,y,1\n2,x,y,1").refusal()
+    assert "winner: pick" in refusal
+    assert "wins_a" not in refusal

@@ -168,3 +168,10 @@ def test_a_second_session_counts_although_one_rater_repeats_every_vote(lab):
     second = first.assign(vote=first["vote"].where(first["rater"] == "bob", 6 - first["vote"]))
     lab.entry(first, kind="votes", path=["a.csv", lab.write("b.csv", second)]).read()
     assert set(lab.by_name("n_ratings").values()) == {12}
+
+
+def test_a_survey_names_its_clips_in_the_questions_below_the_header(lab):
+    questions = "Response ID,Rate it - park_low.mp4,How good is it? - sea.mp4"
+    text = f"ResponseId,Q1,Q2\n{questions}\nR_1,5,3\nR_2,5,3\n"
+    lab.entry(text, kind="votes", columns={"rater": "ResponseId", "clips": ["Q1", "Q2"]}).read()
+    assert lab.mos == {"park_low.mp4": 100, "sea.mp4": 50}
