@@ -53,7 +53,7 @@ def avt(public: Path, folder: Path, tests: list[int]) -> dict[str, float]:
     means = pd.read_parquet(public / FRAMES).groupby("clip", observed=True).mean(numeric_only=True)
     rows = means.loc[clips["src"], outcome.card["features"]]
     line = np.empty(len(clips))
-    for seen, unseen in source_folds(pd.factorize(clips["source_id"])[0]):
+    for seen, unseen in source_folds(pd.factorize(clips["source_id"], sort=True)[0]):
         fit = np.polyfit(clips["vmaf"][seen], clips["mos"][seen], 1)
         line[unseen] = np.polyval(fit, clips["vmaf"][unseen])
     session = ort.InferenceSession(folder / "out/models/m.onnx")

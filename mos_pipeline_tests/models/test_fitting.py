@@ -245,3 +245,8 @@ def test_with_few_sources_size_and_motion_count_only_if_they_follow_the_scores(f
     resized = rows[48:] + np.float32([1, 1, 1, 1, *[0] * 201])
     assert np.abs(run(model.onnx, resized) - run(model.onnx, rows[48:])).mean() < 0.3
     assert np.std(run(model.onnx, rows[48:]) - target[48:]) < 0.4 * np.std(target[48:])
+
+
+@pytest.mark.parametrize(("sources", "sizes"), [(7, [1] * 7), (10, [2] * 5)])
+def test_few_sources_are_left_out_one_at_a_time(sources, sizes):
+    assert [len(unseen) for _, unseen in source_folds(np.arange(sources))] == sizes

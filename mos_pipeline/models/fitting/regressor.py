@@ -258,9 +258,13 @@ def _principal_axes(sample: Matrix, weights: Floats, power: float) -> Floats:
 
 
 def source_folds(sources: Codes, at: Codes | None = None) -> list[Fold]:
-    """Up to `FOLDS` folds of all rows, or of those `at`, each of whole sources."""
+    """`FOLDS` folds of all rows, or of those `at`, each of whole sources.
+
+    Under two sources a fold, each source is a fold: else the result depends on which are paired.
+    """
     at = np.arange(len(sources)) if at is None else at
-    fold = assign_group_folds(sources[at], FOLDS)
+    count = len(np.unique(sources[at]))
+    fold = assign_group_folds(sources[at], count if count < 2 * FOLDS else FOLDS)
     return [(at[fold != n], at[fold == n]) for n in np.unique(fold)]
 
 
