@@ -28,14 +28,17 @@ _POINTS = 4096  # about how many pixels of a frame are sampled
 _STILL_EVERY = 16  # one frame in so many is examined for range, position and detail
 _GRID = 8  # levels are compared in this many regions each way, and detail in as many strips
 _SHIFTS = [shift for by in (-2, -1, 1, 2) for shift in ((0, by), (by, 0))]
+_BANDS = 48  # whose mean levels show a crop, down the picture and across it
+# Where a crop starts and how much it keeps, as shares of a side. The first is no crop.
+_CROPS = [(0, 1)] + [(at * cut, 1 - cut) for cut in np.arange(1, 45) / 100 for at in (0, 0.5, 1)]
 _TO_FULL_RANGE = 255 / 219
 _WINDOW = 24  # frames whose sync is judged together; windows overlap by half
 _MAX_OFFSET = 8  # frames
-_NOISE = 0.5  # a squared error that is too small to mean anything
+_NOISE, _BAND_NOISE = 0.5, 0.05  # squared errors too small to mean anything, in pixels and in bands
 
 # A mistake is reported if undoing it leaves less than this share of the squared error. A starved
 # encoder lags by itself, so "behind" needs more proof, and most of all where few frames move.
-_RANGE_FIT, _SHIFT_FIT = 0.45, 0.7
+_RANGE_FIT, _SHIFT_FIT, _CROP_FIT = 0.45, 0.7, 0.5
 _RANGE_EXACT = 0.05  # If another contrast fits better by this share, it was changed on purpose.
 _AHEAD_FIT, _BEHIND_FIT, _BEHIND_STILL_FIT = 0.9, 0.75, 0.4
 # Or, for an offset, if the error falls at all and the motion's correlation rises by a margin.
@@ -112,6 +115,7 @@ class PictureCheck:
         self._slip: tuple[int, int] | None = None
         self._range = np.zeros(4)
         self._shifted = np.zeros((1 + len(_SHIFTS), 2, 2))
+        self._cropped = np.zeros((len(_CROPS), 2))
         self._detail = np.zeros((2, 2, 2))
         self._edges = np.zeros((2, 8))
 
@@ -131,6 +135,8 @@ class PictureCheck:
             self._stills += 1
             self._range += _range_errors(*(_regions(luma) * level for luma in pair))
             self._shifted += _shifted_errors(*pair) * level**2
+            for axis, turned in enumerate([pair, map(np.transpose, pair)]):
+                self._cropped[:, axis] += _cropped_errors(*turned) * level**2
             strips = np.stack([_strips(luma, self._stills) for luma in pair]) * level
             self._detail += [_detail_products(strips), _detail_products(_halved(strips))]
             self._edges += _edges(strips)
@@ -163,8 +169,9 @@ class PictureCheck:
                 "each with its true range (`-color_range pc`, or `pix_fmt: yuvj420p` for .yuv), or "
                 "encode it again."
             )
-        errors = self._shifted / self._stills
-        if np.sum(errors[1:].min(axis=0) < _SHIFT_FIT * errors[0] - 1) >= 2:
+        errors, cropped = self._shifted / self._stills, self._cropped / self._stills
+        is_shifted = np.sum(errors[1:].min(axis=0) < _SHIFT_FIT * errors[0] - 1) >= 2
+        if is_shifted or any(cropped.min(axis=0) < _CROP_FIT * cropped[0] - _BAND_NOISE):
             raise VideoError(
                 "The encode's picture is shifted, cropped or padded against its reference's. "
                 "Crop or pad the reference in the same way."
@@ -218,6 +225,22 @@ def _shifted_errors(ours: Luma, theirs: Luma) -> Pixels:
     errors = (moved - _points(ours)) ** 2
     height, width = (side // 2 for side in errors.shape[1:])
     return errors[:, : 2 * height, : 2 * width].reshape(-1, 2, height, 2, width).mean(axis=(2, 4))
+
+
+def _cropped_errors(ours: Luma, theirs: Luma) -> Pixels:
+    """For each of `_CROPS`, the variance of the encode's bands that a line on theirs leaves."""
+    own, other = (each - each.mean(1, keepdims=True) for each in (_bands(ours, 1), _bands(theirs)))
+    return own.var() - (other @ own[0] / own.size).clip(0) ** 2 / (other.var(axis=1) + 1e-6)
+
+
+def _bands(luma: Luma, crops: int = len(_CROPS)) -> Pixels:
+    """For each crop of the rows, the mean levels in `_BANDS` bands, each cut into `_GRID` parts."""
+    height, width = luma.shape[0], luma.shape[1] // _GRID
+    rows = luma[:, : width * _GRID].reshape(height, _GRID, width).sum(2, dtype=np.uint32) / width
+    start, kept = np.transpose(_CROPS[:crops])[..., None]
+    cuts = height * (start + kept * np.linspace(0, 1, _BANDS + 1))
+    sums = (np.interp(cuts, np.arange(height + 1), np.r_[0, part.cumsum()]) for part in rows.T)
+    return np.hstack([np.diff(each) / np.diff(cuts) for each in sums])
 
 
 def _strips(luma: Luma, turn: int) -> Pixels:

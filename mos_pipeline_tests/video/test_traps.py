@@ -6,6 +6,7 @@ from scipy.ndimage import gaussian_filter
 
 from mos_pipeline.video.decoding import Raw, Video, VideoError, frames
 from mos_pipeline.video.vmaf import Measurement, Pair, measure_all
+from mos_pipeline_tests.project import ROOT
 from mos_pipeline_tests.video.clips import scene, write, write_raw
 
 LONG = scene(count=60)
@@ -24,6 +25,7 @@ ORDINARY = [
     "starved, as y4m",
     "starved, with a fine texture",
     "downscaled",
+    "squeezed",
     "still",
     "still, with a speck in one frame",
     "flat",
@@ -52,6 +54,8 @@ CAUSES = {
     "untagged full range": "The encode is in full range",
     "untagged full-range reference": "The reference is in full range",
     "shifted": "shifted, cropped or padded",
+    "cropped at the right": "shifted, cropped or padded",
+    "cropped above and below": "shifted, cropped or padded",
     "swapped": "look swapped",
     "swapped, as y4m": "look swapped",
     "swapped with a smaller encode": "look swapped",
@@ -88,6 +92,7 @@ def results(tmp_path_factory):
     small, text = clip(SCENE, crf=30, size=(64, 48)), spoiled(encode, lambda _: b"Not found")
     starved, turned = clip(LONG, crf=51), [np.rot90(luma, -1) for luma in SCENE]
     flat, tiny = [np.full((96, 128), 16.0)] * 3, clip(scene(size=(16, 16)))
+    eye = lumas_of(Video(ROOT / "data/sample/videos/sources/retina.mp4"))[:6]  # smooth
     pairs = {
         "plain": (encode, source),
         "mkv": (clip(SCENE, ".mkv", crf=33), source),
@@ -136,6 +141,9 @@ def results(tmp_path_factory):
         "untagged full range": (clip(FULL, crf=30), source),
         "untagged full-range reference": (encode, clip(FULL)),
         "shifted": (clip([np.roll(luma, 2, axis=0) for luma in SCENE], crf=30), source),
+        "cropped at the right": (clip([luma[:, :112] for luma in eye], crf=25), clip(eye)),
+        "cropped above and below": (clip([luma[8:-8] for luma in eye], crf=25), clip(eye)),
+        "squeezed": (clip(eye, crf=25, size=(96, 96)), clip(eye)),
         "swapped": (source, encode),
         "swapped, as y4m": (clip(SCENE, ".y4m"), clip(lumas_of(encode), ".y4m")),
         "swapped with a smaller encode": (source, clip(SCENE, crf=30, size=(96, 72))),
