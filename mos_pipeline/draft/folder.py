@@ -183,8 +183,8 @@ class Survey:
             elif not new.is_evident or same > MOST or _may_be_one_test(entry, new):
                 why = (
                     f"{some(new.tables)} has the clips of {entry.name}. Give its path here if it "
-                    "is another test, or there if it has more raters, or under `features` there "
-                    "if a metric wrote it; otherwise delete this entry"
+                    "is another test; there if it has more raters or replaces that file; or under "
+                    "`features` there if a metric wrote it. Otherwise delete this entry"
                 )
                 new.guess("path", path, why, is_sure=False)
         while new.name in (entry.name for entry in self.entries):

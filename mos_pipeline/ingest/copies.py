@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
 from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.catalog.names import distinct_pairs
@@ -23,17 +22,19 @@ def drop_copies(votes: Rows, items: Codes, marks: Floats, prefix: str) -> None:
     """
     if len(votes.files.unique()) < 2:
         return
-    named = cells.only(votes["rater"], cells.mask(pc.not_equal(votes["rater"], votes.files)))
-    own, first = distinct_pairs(votes.files, named)  # a number for each file's each rater
-    digests = pd.util.hash_pandas_object(pd.DataFrame({"item": items, "vote": marks}), index=False)
-    ballots = pd.DataFrame(
-        {"rater": cells.codes(named)[0][first], "sum": digests.groupby(own).sum()}
+    own, first = distinct_pairs(votes.files, votes["rater"])  # a number for each file's each rater
+    files, raters = (each.take(first).to_pylist() for each in (votes.files, votes["rater"]))
+    # A rater with no name is known by the file and any line. The line stays in a later export.
+    names = pd.Series(
+        [(name or "").removeprefix(at) for at, name in zip(files, raters, strict=True)]
     )
+    digests = pd.util.hash_pandas_object(pd.DataFrame({"item": items, "vote": marks}), index=False)
+    ballots = pd.DataFrame({"rater": names, "sum": digests.groupby(own).sum()})
     is_again, is_same = (each.duplicated().to_numpy()[own] for each in (ballots["rater"], ballots))
     file = cells.codes(votes.files)[0]
     is_telling = is_same & (marks != marks[first][own])
     usual = pd.Series(marks).groupby(items).transform("median").to_numpy()
-    is_odd = is_same & (cells.present(named) | (marks != usual))
+    is_odd = is_same & (names.ne("").to_numpy()[own] | (marks != usual))
     again, same, telling, odd = (
         np.bincount(file, each)[file] for each in (is_again, is_same, is_telling, is_odd)
     )

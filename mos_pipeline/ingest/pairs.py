@@ -95,21 +95,21 @@ def _settle_verdict(binding: Binding) -> None:
         return
     for key in (*_TALLIES, "a_won" * ("winner" in bound)):
         bound.pop(key, None)  # unused, so it is like any other column
-    a, b, free = bound["a"], bound["b"], bound.get("winner") or binding.unexplained
+    notes = headers.RATERS | headers.NOTES
+    others = [at for at in binding.unexplained if not binding.words(at) & notes]
+    a, b, free = bound["a"], bound["b"], bound.get("winner") or others or binding.unexplained
     flagged = [at for at in free if fields.are_flags(binding.column(at))]
     are_names = cells.present(fields.flags(binding.column(a[0]))).any()  # clips called 0 and 1
     if "a_won" in bound or ("winner" in bound and (are_names or not flagged)):
         return
-    free = [at for at in free if not binding.words(at) & headers.RATERS] or free
-    tallies = [at for at in binding.numeric(free) if not headers.is_note(binding.header(at))]
     remedies = [
         binding.offer(f"1 means that {binding.listed(x)} won", winner=None, a_won=at, a=x, b=y)
-        for at in flagged[:1]
+        for at in sorted(flagged, key=binding.distinct)[-1:]
         for x, y in ((a, b), (b, a))
     ]
     remedies += [
         binding.offer(f"{binding.listed([mine])} counts a's wins", wins_a=mine, wins_b=theirs)
-        for mine, theirs in permutations(tallies[:3], 2)
+        for mine, theirs in permutations(binding.numeric(free)[:3], 2)
     ]
     is_only = len(free) == 1 and not remedies
     remedies += [

@@ -74,6 +74,7 @@ def source_doubt(entry: Entry, shard: Path) -> Doubt | None:
         f"clips such as '{names[0]}' seem to share sources, and nothing says which. One source "
         "could then be in both training and test.",
         [*remedies[:_MOST_PATTERNS], Remedy.of(own, "no two clips share a source", False, **none)],
+        "Or write your own content_in_name, with the source as its one group.",
     )
 
 
@@ -117,7 +118,7 @@ def _patterns(names: pa.Array, scores: Floats) -> Iterator[tuple[str, list[str],
             for each in (names, unnumbered)
         )
         recurs = _recurs(source), np.logical_or(*(_recurs(cells.codes(each)[0]) for each in rests))
-        if 2 * min((each & fits).sum() for each in recurs) > len(names):
+        if source.any() and 2 * min((each & fits).sum() for each in recurs) > len(names):
             means = np.bincount(source, scores) / np.bincount(source)
             are_levels = bool(2 * means[source].var() > scores.var())
             key, spelled = source.tobytes(), sources.to_pylist()
@@ -157,12 +158,12 @@ def _patterns_of_tags(names: pa.Array) -> list[str]:
     Unlike a count of words, it cuts `tennis_blur_1` and `park_joy_packet_loss_5` both in place.
     """
     files = (re.sub(rf"^.*[/\\]|{_EXTENSION}$", "", name) for name in names.to_pylist())
-    parts = [re.split("[_ -]", file) for file in files]
+    parts = [re.split("[_ -]+", file) for file in files]
     uses = Counter(word for _, word in {(each[0], word) for each in parts for word in each[1:]})
     firsts = Counter(next((w for w in each[1:] if uses[w] > 1), "") for each in parts)
     tags = sorted(tag for tag, _ in firsts.most_common(_MOST_ENDINGS) if tag.isalnum())
     folders = r"(?:.*[/\\])?" * (usual_patterns(names) is _IN_PATH)
-    return [f"^{folders}(.+?)[_ -](?:{'|'.join(tags)})(?:[_ .-]|$)"] * bool(tags)
+    return [f"^{folders}(.+?)[_ -]+(?:{'|'.join(tags)})(?:[_ .-]|$)"] * bool(tags)
 
 
 def _recurs(codes: Codes) -> cells.Mask:
@@ -170,11 +171,15 @@ def _recurs(codes: Codes) -> cells.Mask:
 
 
 def _without_ids(names: pa.Array) -> pa.Array:
-    """The names with 0 for each word that only one has, if they still differ, as a ladder's do."""
+    """The names with 0 for each word that only one has, if they seem to be a ladder's.
+
+    They do if they still differ, or if most lose a number with a unit, such as `1755k`.
+    """
     parts = [re.split(r"([^\W_]+)", name) for name in names.to_pylist()]
     uses = Counter(chain.from_iterable(parts))
     masked = ["".join(part if uses[part] > 1 else "0" for part in each) for each in parts]
-    return pa.array(masked) if len({*masked}) == len(masked) else names
+    rates = sum(bool(re.fullmatch(r"\d+[A-Za-z]+", part)) for part in uses if uses[part] == 1)
+    return pa.array(masked) if len({*masked}) == len(masked) or 2 * rates > len(names) else names
 
 
 def _lack_one_ending(shorter: list[str], longer: list[str]) -> bool:

@@ -386,3 +386,29 @@ def test_a_file_of_comparisons_for_each_rater_makes_one_entry(project, notes):
         project.write(f"results/subject_{rater}.csv", own)
     assert only_entry(project)["kind"] == "pairs"
     _assert_the_best_encode_wins(project)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "D:\\test\\{codec}\\{source}\\{rate}k.mp4",
+        "{serial:03}_{source}_{codec}_{rate}kbps.mp4",
+        "{source} - {damage}.mp4",
+    ],
+)
+def test_sources_are_found_beside_bitrates_serial_numbers_and_spaced_dashes(project, name):
+    rng, damage = np.random.default_rng(0), ["blur", "packet loss low", "white noise", "freeze"]
+    rates, serials = rng.choice(9000, 48, False), rng.permutation(48)
+    titles = [f"{each} {each[::-1]}"[: 4 if at % 3 else 9] for at, each in enumerate(SOURCES)]
+    names = [
+        name.format(
+            source=titles[at // 4],
+            codec=("AVC", "HEVC")[at % 2],
+            rate=rates[at],
+            serial=serials[at],
+            damage=damage[at % 4],
+        )
+        for at in range(48)
+    ]
+    drafted(project, {"mos.csv": pd.DataFrame({"clip": names, "mos": MOS})})
+    assert_is_the_test(project)

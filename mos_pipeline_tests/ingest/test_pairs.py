@@ -117,3 +117,9 @@ def test_raters_numbers_are_not_offered_as_wins(project):
     refusal = pairs(project, "observer,a,b,pick\n1,x,y,1\n1,x,y,2\n2,x,y,1\n2,x,y,1").refusal()
     assert "winner: pick" in refusal
     assert "wins_a" not in refusal
+
+
+def test_a_session_numbered_1_is_not_offered_as_the_verdict(project):
+    refusal = pairs(project, "session_id,a,b,pick\n1,x,y,1\n1,x,y,0\n1,y,x,1").refusal()
+    assert "a_won: pick" in refusal
+    assert "a_won: session_id" not in refusal

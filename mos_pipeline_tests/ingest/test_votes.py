@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -175,3 +176,18 @@ def test_a_survey_names_its_clips_in_the_questions_below_the_header(lab):
     text = f"ResponseId,Q1,Q2\n{questions}\nR_1,5,3\nR_2,5,3\n"
     lab.entry(text, kind="votes", columns={"rater": "ResponseId", "clips": ["Q1", "Q2"]}).read()
     assert lab.mos == {"park_low.mp4": 100, "sea.mp4": 50}
+
+
+def test_an_anonymous_forms_earlier_download_adds_no_votes(lab):
+    form = LONG_TEST.pivot(index="rater", columns="clip", values="vote")
+    paths = [lab.write(f"form ({size}).csv", form[:size]) for size in (2, 6, 4)]
+    lab.entry("", kind="votes", path=paths).read()
+    assert set(lab.by_name("n_ratings").values()) == {6}
+
+
+def test_anonymous_raters_of_a_short_form_may_agree_by_chance(lab):
+    votes = np.random.default_rng(0).integers(1, 6, (2, 300, 2))
+    forms = (pd.DataFrame(each, columns=["a.mp4", "b.mp4"]) for each in votes)
+    paths = [lab.write(f"{at}.csv", form) for at, form in enumerate(forms)]
+    lab.entry("", kind="votes", path=paths).read()
+    assert set(lab.by_name("n_ratings").values()) == {600}
