@@ -191,3 +191,20 @@ def test_anonymous_raters_of_a_short_form_may_agree_by_chance(lab):
     paths = [lab.write(f"{at}.csv", form) for at, form in enumerate(forms)]
     lab.entry("", kind="votes", path=paths).read()
     assert set(lab.by_name("n_ratings").values()) == {600}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_raters_who_went_on_after_an_export_count_once(lab, order):
+    votes = LONG_TEST.drop(columns="crf").sample(frac=1, random_state=0)
+    paths = [lab.write("early.csv", votes[:150]), lab.write("late.csv", votes)][::order]
+    lab.entry("", kind="votes", path=paths).read()
+    assert set(lab.by_name("n_ratings").values()) == {6}
+
+
+def test_a_few_clips_that_every_batch_repeats_are_no_copies(lab):
+    votes, (*_, last) = LONG_TEST.drop(columns="crf"), CLIPS["content"]
+    again = votes["content"].isin([last, "pier"])
+    halves = (votes[again | (votes.index % 2 == half)] for half in (0, 1))
+    paths = [lab.write(f"batch{at}.csv", half) for at, half in enumerate(halves)]
+    lab.entry("", kind="votes", path=paths).read()
+    assert set(lab.by_name("n_ratings").values()) == {6, 12}
