@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.statistics import Codes, Floats
 from mos_pipeline.catalog.names import distinct_pairs
 from mos_pipeline.ingest.rows import Rows
@@ -10,39 +11,67 @@ from mos_pipeline.ingest.schema import EXCLUDED
 from mos_pipeline.readers import cells
 
 _BEYOND_CHANCE = 20  # votes other than a rater's first, all of which another file has too
-_FEWEST_ODD = 8  # of those of an unnamed rater, that differ from their clip's or pair's median
+_FEWEST_ODD = 8  # of the repeated votes, that differ from their clip's or pair's median
 
 
-def drop_copies(votes: Rows, items: Codes, marks: Floats, prefix: str) -> None:
-    """Drop repeated votes, as excluded under this prefix. `items` are the clips or pairs rated.
+def drop_copies(
+    votes: Rows, items: Codes, marks: Floats, prefix: str, counts: Floats | int = 1
+) -> None:
+    """Drop repeated votes, as excluded under this prefix. A copy that changes one is refused.
 
-    A rater's votes in one file are a ballot. In a copy, most ballots by raters seen before contain
-    the earlier one or lie within it, and vary too much for chance. Where each file is a rater, any
-    earlier file may be the original. As raters can agree on every easy question, the two must then
-    share unusual answers too.
+    `items` are the clips or pairs rated, and a row's mark is the mean of `counts` votes.
+
+    A rater's votes in one file are a ballot. In a copy, ballots by raters seen before contain the
+    earlier one or lie within it, and vary too much for chance. Raters can agree on every easy
+    question, so that must hold of every named rater, or else of most of the unusual votes.
     """
     if len(votes.files.unique()) < 2:
         return
     ballot, first = distinct_pairs(votes.files, votes["rater"])
-    cast = pd.DataFrame({"item": items, "vote": marks})
-    digests = pd.util.hash_pandas_object(cast, index=False).groupby(ballot).sum()
-    # A rater with no name is known by a line, which a later export keeps, or else by all the votes.
-    files, raters = (each.take(first).to_pylist() for each in (votes.files, votes["rater"]))
-    names = pd.Series([*map(str.removeprefix, map(str, raters), files)])
-    rater = pd.factorize(names.where(names != "", digests.astype(str)))[0]
-    cast["turn"] = cast.groupby([ballot, "item", "vote"], dropna=False).cumcount()
-    is_same = cast.assign(rater=rater[ballot]).duplicated().to_numpy()
-    sizes = pd.Series(np.bincount(ballot))
+    cast = pd.DataFrame({"item": items, "vote": marks, "count": counts})
+    rater, is_named = _raters(votes, cast, ballot, first)
+    turn = cast.groupby([ballot, "item", "vote"], dropna=False).cumcount()
+    cast = cast.assign(rater=rater[ballot], turn=turn)
+    is_vote = ~np.isnan(marks)
+    is_same = cast.duplicated().to_numpy() & is_vote
+    sizes = pd.Series(np.bincount(ballot, is_vote))
     overlap = np.minimum(sizes, sizes.groupby(rater).cummax().groupby(rater).shift(fill_value=0))
     is_again = (overlap > 0).to_numpy()[ballot]
     is_nested = is_again & (np.bincount(ballot, is_same) >= overlap.to_numpy())[ballot]
-    usual = cast.groupby("item")["vote"].transform("median").to_numpy()
-    is_telling = is_same & (marks != marks[first][ballot])
-    is_odd = is_same & ((names != "").to_numpy()[ballot] | (marks != usual))
+    is_divided = (counts > 1) & (marks % 1 > 0)  # some of a row's votes went each way
+    is_odd = is_divided | (marks != cast.groupby("item")["vote"].transform("median").to_numpy())
     file = cells.codes(votes.files)[0]
-    again, nested, telling, odd = (
-        np.bincount(file, each)[file] for each in (is_again, is_nested, is_telling, is_odd)
-    )
-    is_copy = is_same & (2 * nested > again) & (telling >= _BEYOND_CHANCE) & (odd >= _FEWEST_ODD)
+
+    def in_file(weights: np.ndarray) -> np.ndarray:
+        return np.bincount(file, weights)[file]
+
+    repeats_odd = 2 * in_file(is_odd & is_nested) > in_file(is_odd & is_again)
+    repeats_odd &= in_file(is_odd & is_same) >= _FEWEST_ODD
+    repeats_all = is_named[ballot] & (in_file(is_nested) == in_file(is_again))
+    varied = in_file(counts * (is_same & (marks != marks[first][ballot])))
+    is_copy = (repeats_odd | repeats_all) & (varied >= _BEYOND_CHANCE)
+    if not is_copy.any():
+        return
+    is_rated = cast[["rater", "item"]].assign(is_vote=is_vote).duplicated().to_numpy() & is_vote
+    for row in np.flatnonzero(votes.alive & is_copy & is_rated & is_again & ~is_nested & ~is_same):
+        raise Refusal(
+            f"{votes.place(row)}: this file repeats an earlier file's votes, but differs from it "
+            "here. If both are exports of one test, keep only the right one under `path`. If they "
+            "are two sessions, put them in one file."
+        )
+    is_copy &= is_same
     votes.note(is_copy, "a vote that an earlier file has too, so it is left out", votes["rater"])
     votes.drop(is_copy, prefix + EXCLUDED, "an earlier file has the same votes", votes["rater"])
+
+
+def _raters(
+    votes: Rows, cast: pd.DataFrame, ballot: Codes, first: Codes
+) -> tuple[Codes, cells.Mask]:
+    """Each ballot's rater, as a number, and whether the file names them.
+
+    One with no name is known by a line, which a later export keeps, or else by all their votes.
+    """
+    files, raters = (each.take(first).to_pylist() for each in (votes.files, votes["rater"]))
+    names = pd.Series([*map(str.removeprefix, map(str, raters), files)])
+    digests = pd.util.hash_pandas_object(cast, index=False).groupby(ballot).sum()
+    return pd.factorize(names.where(names != "", digests.astype(str)))[0], (names != "").to_numpy()

@@ -48,7 +48,7 @@ def pool(entry: Entry) -> tuple[list[Rows], pd.DataFrame]:
     for side, clip in (("a", a), ("b", b)):
         rows.drop(~clips.alive[clip], COMPARISONS + EXCLUDED, ON_EXCLUDE_LIST, rows[side])
     share, count = (cells.numbers(rows[name]) for name in ("share", "count"))
-    drop_copies(rows, pair_codes(a, b), share * count, COMPARISONS)
+    drop_copies(rows, pair_codes(a, b), share, COMPARISONS, count)
 
     used = rows.alive
     table, one_sided = _strengths(clips, a[used], b[used], share[used], count[used])

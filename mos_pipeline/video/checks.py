@@ -152,8 +152,8 @@ class PictureCheck:
                 f"{f'From about frame {start:,}, the' if start else 'The'} encode looks as if it "
                 f"runs {words.get(abs(offset), f'{abs(offset)} frames')} "
                 f"{'ahead of' if offset > 0 else 'behind'} its reference. Cut both to the same "
-                "frames, or encode it again with `-fps_mode passthrough`. A cropped or turned "
-                "picture can look the same: then treat the reference likewise."
+                "frames, or encode it again with `-fps_mode passthrough`. The wrong reference "
+                "can look the same, and so can an encode that alone is cropped or turned."
             )
         if self._unrelated > _MAX_UNRELATED * self._judged:
             raise VideoError(

@@ -123,3 +123,25 @@ def test_a_session_numbered_1_is_not_offered_as_the_verdict(project):
     refusal = pairs(project, "session_id,a,b,pick\n1,x,y,1\n1,x,y,0\n1,y,x,1").refusal()
     assert "a_won: pick" in refusal
     assert "a_won: session_id" not in refusal
+
+
+@pytest.mark.parametrize(("seed", "counted"), [(0, 200), (1, 400)])
+def test_win_counts_are_added_up_unless_a_file_repeats_them_all(project, seed, counted):
+    table = pd.DataFrame(combinations("vwxyz", 2), columns=["a", "b"])
+    wins = (np.random.default_rng(each).binomial(20, 0.6, 10) for each in (0, seed))
+    texts = (table.assign(wins_a=won, wins_b=20 - won).to_csv(index=False) for won in wins)
+    paths = [project.write(f"{at}.csv", text) for at, text in enumerate(texts)]
+    assert pairs(project, "", path=paths).run().csv("pair_scores/duels")["wins"].sum() == counted
+
+
+def test_a_short_retest_counts_although_most_raters_repeat_their_easy_answers(project):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        [(rater, *pair) for rater in range(100) for pair in combinations("vwxyz", 2)],
+        columns=["observer", "a", "b"],
+    )
+    sessions = [table, table.sample(200, random_state=0)]
+    for at, own in enumerate(sessions):
+        a_won = own["b"].isin(["w", "y"]) ^ (rng.random(len(own)) < 0.05)
+        project.write(f"{at}.csv", own.assign(a_won=1 * a_won).to_csv(index=False))
+    assert pairs(project, "", path=["0.csv", "1.csv"]).run().summary["comparisons_out"] == 1200

@@ -208,3 +208,17 @@ def test_a_few_clips_that_every_batch_repeats_are_no_copies(lab):
     paths = [lab.write(f"batch{at}.csv", half) for at, half in enumerate(halves)]
     lab.entry("", kind="votes", path=paths).read()
     assert set(lab.by_name("n_ratings").values()) == {6, 12}
+
+
+def test_an_export_that_changes_a_vote_is_refused_with_its_line(lab):
+    votes = LONG_TEST.drop(columns="crf")
+    later = votes.assign(vote=votes["vote"].where(votes.index != 7, votes["vote"] % 5 + 1))
+    lab.entry(votes, kind="votes", path=["a.csv", lab.write("b.csv", later)])
+    assert "b.csv, line 9" in lab.refusal()
+
+
+def test_a_later_export_may_fill_in_blank_votes(lab):
+    votes = LONG_TEST.drop(columns="crf")
+    early = votes.assign(vote=votes["vote"].where(votes.index != 7))
+    lab.entry(early, kind="votes", path=["a.csv", lab.write("b.csv", votes)]).read()
+    assert set(lab.by_name("n_ratings").values()) == {6}
