@@ -204,7 +204,8 @@ class Companions:
         folder = posixpath.commonpath(map(posixpath.dirname, names))
         below = "**/" * any(posixpath.dirname(name) != folder for name in names)
         alike = os.path.commonprefix([Path(name).name[::-1] for name in names])[::-1]  # noqa: RUF071
-        for ending in (Path(f"_{alike}").suffix, re.sub(r"^[^._-]*", "", alike)):
+        # With no ending, a glob would also find the manifest.
+        for ending in filter(None, [Path(f"_{alike}").suffix, re.sub(r"^[^._-]*", "", alike)]):
             pattern = posixpath.join(glob.escape(folder), f"{below}*{glob.escape(ending)}")
             if all(f.name in allowed for f in find_local(entry.inputs.folder, pattern, self.out)):
                 return [pattern]

@@ -182,9 +182,10 @@ class Survey:
                 return None
             elif not new.is_evident or same > MOST or _may_be_one_test(entry, new):
                 why = (
-                    f"{some(new.tables)} has the clips of {entry.name}. Give its path here if it "
-                    "is another test; there if it has more raters or replaces that file; or under "
-                    "`features` there if a metric wrote it. Otherwise delete this entry"
+                    f"{some(new.tables)} has the clips of {entry.name}. If it is another test, "
+                    f"give its path here. If not, delete this entry, and in {entry.name} write "
+                    "`path: [old, new]` for more raters, `path: new` for a later export, or "
+                    "`features: [new]` for a metric's scores"
                 )
                 new.guess("path", path, why, is_sure=False)
         while new.name in (entry.name for entry in self.entries):

@@ -178,8 +178,10 @@ class Binding:
         table = self.table
         if not (key := next((key for key in keys if key not in self.fields), None)):
             return
+        is_stray = table.name not in self.settings.path and "*" in "".join(self.settings.path)
+        stray = " If it does not belong, move it or narrow the glob under `path`." * is_stray
         if not (table.columns and self.distinct(0)):
-            raise self.doubt("there are no readable rows. Check that it is the right file.")
+            raise self.doubt(f"there are no readable rows. Check that it is the right file.{stray}")
         meaning = _MEANINGS.get(key, key)
         free = [*self.unexplained, *self.fields.get("content", ())]
         order, is_clear = self.ranked(key, free, only_alike=True)
@@ -196,7 +198,7 @@ class Binding:
             for name, is_it in zip(names, [is_clear] + [False] * len(names), strict=False)
         )
         advice = f"`columns` takes any header or position for `{key}`."
-        raise self.doubt(finding, remedies, advice + f" {headers.RESHAPE}" * (key == "mos"))
+        raise self.doubt(finding + stray, remedies, advice + f" {headers.RESHAPE}" * (key == "mos"))
 
     def require_names(self) -> None:
         """With no column of names, clips are named by line, unless a column could name them."""

@@ -1,5 +1,7 @@
 """Votes or comparisons that a file has from an earlier one, as a copy or a later export does."""
 
+from itertools import pairwise, product
+
 import numpy as np
 import pandas as pd
 
@@ -10,8 +12,10 @@ from mos_pipeline.ingest.rows import Rows
 from mos_pipeline.ingest.schema import EXCLUDED
 from mos_pipeline.readers import cells
 
-_BEYOND_CHANCE = 20  # votes other than a rater's first, all of which another file has too
-_FEWEST_ODD = 8  # of the repeated votes, that differ from their clip's or pair's median
+_FEWEST_ODD = 3  # repeated votes that are not the median, and one more as the raters double
+# Repeated votes other than a rater's first, since those who give one vote throughout all agree.
+_FEWEST_VARIED, _ENOUGH_VARIED = 8, 20
+_FEWEST_DIVIDED = 8  # pairs with wins on both sides, for counts to look like running totals
 
 
 def drop_copies(
@@ -22,8 +26,8 @@ def drop_copies(
     `items` are the clips or pairs rated, and a row's mark is the mean of `counts` votes.
 
     A rater's votes in one file are a ballot. In a copy, ballots by raters seen before contain the
-    earlier one or lie within it, and vary too much for chance. Raters can agree on every easy
-    question, so that must hold of every named rater, or else of most of the unusual votes.
+    earlier one or lie within it. Raters can agree on every easy question, so that must hold of
+    every named rater, or else of votes that are too unusual to match by chance.
     """
     if len(votes.files.unique()) < 2:
         return
@@ -45,11 +49,14 @@ def drop_copies(
     def in_file(weights: np.ndarray) -> np.ndarray:
         return np.bincount(file, weights)[file]
 
-    repeats_odd = 2 * in_file(is_odd & is_nested) > in_file(is_odd & is_again)
-    repeats_odd &= in_file(is_odd & is_same) >= _FEWEST_ODD
-    repeats_all = is_named[ballot] & (in_file(is_nested) == in_file(is_again))
+    is_unlikely = in_file(is_odd & is_same) >= _FEWEST_ODD + np.log2(len(first))
+    is_unlikely &= 2 * in_file(is_odd & is_nested) > in_file(is_odd & is_again)
+    is_whole = in_file(is_nested) == in_file(is_again)
     varied = in_file(counts * (is_same & (marks != marks[first][ballot])))
-    is_copy = (repeats_odd | repeats_all) & (varied >= _BEYOND_CHANCE)
+    is_copy = is_unlikely & (varied >= _FEWEST_VARIED)
+    is_copy |= is_whole & is_named[ballot] & (varied >= _ENOUGH_VARIED)
+    unsure = "the same vote as in an earlier file, and still count; remove the file if it is a copy"
+    votes.note(is_same & is_whole & (varied >= _FEWEST_VARIED) & ~is_copy, unsure, votes["rater"])
     if not is_copy.any():
         return
     is_rated = cast[["rater", "item"]].assign(is_vote=is_vote).duplicated().to_numpy() & is_vote
@@ -62,6 +69,26 @@ def drop_copies(
     is_copy &= is_same
     votes.note(is_copy, "a vote that an earlier file has too, so it is left out", votes["rater"])
     votes.drop(is_copy, prefix + EXCLUDED, "an earlier file has the same votes", votes["rater"])
+
+
+def refuse_running_totals(rows: Rows, pairs: Codes, share: Floats, counts: Floats) -> None:
+    """Refuse win counts that reach all those of a smaller file, as a later export's do."""
+    if not (counts[rows.alive] > 1).any():
+        return
+    file, names = cells.codes(rows.files)
+    wins = pd.DataFrame({"a": share * counts, "b": (1 - share) * counts}).round(1)
+    totals = wins.assign(file=file, pair=pairs)[rows.alive].groupby(["file", "pair"]).sum()
+    order = totals.sum(axis=1).groupby("file").sum().sort_values(ascending=False).index
+    for large, small in (*pairwise(order), *product(order[:1], order[2:])):
+        earlier = totals.loc[small]
+        gains = (totals.loc[large].reindex(earlier.index) - earlier).to_numpy()
+        divided = (earlier.min(axis=1) >= 1).sum()
+        if (gains >= 0).all() and gains.any() and divided >= _FEWEST_DIVIDED:
+            raise Refusal(
+                f"Every count of wins in {names[large]} is at least that in {names[small]}, so it "
+                "may include them. If so, keep only the latest file under `path`. If they are "
+                "separate tests, put their rows in one file."
+            )
 
 
 def _raters(

@@ -42,7 +42,8 @@ class Entry:
         self.is_trial, self._ignored = written is not None, (written or settings).ignore
         self.missing = [p for p in settings.path if settings.optional and not inputs.find(p)]
         present = [path for path in settings.path if path not in self.missing]
-        self.files = inputs.require(present, f"Correct {name}'s path, or set optional: true.")
+        found = inputs.require(present, f"Correct {name}'s path, or set optional: true.")
+        self.files = [file for file in found if file.name not in (settings.anchors or ())] or found
         self.bindings: dict[str, Binding] = {}  # by label file
         self.scores: list[Floats] = []  # as the files give them, or their votes
         self.raters: list[str] = []

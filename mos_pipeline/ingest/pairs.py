@@ -14,7 +14,7 @@ from mos_pipeline.catalog.names import AMBIGUOUS, NameIndex, pair_codes
 from mos_pipeline.catalog.scales import PERCENT_ACR, label_of
 from mos_pipeline.ingest import fields
 from mos_pipeline.ingest.binder import Binder, Binding, are_row_numbers
-from mos_pipeline.ingest.copies import drop_copies
+from mos_pipeline.ingest.copies import drop_copies, refuse_running_totals
 from mos_pipeline.ingest.entry import Entry, distinct_clips, drop_left_out, name_clips
 from mos_pipeline.ingest.identity import doubt_conditions
 from mos_pipeline.ingest.rows import Rows
@@ -48,7 +48,8 @@ def pool(entry: Entry) -> tuple[list[Rows], pd.DataFrame]:
     for side, clip in (("a", a), ("b", b)):
         rows.drop(~clips.alive[clip], COMPARISONS + EXCLUDED, ON_EXCLUDE_LIST, rows[side])
     share, count = (cells.numbers(rows[name]) for name in ("share", "count"))
-    drop_copies(rows, pair_codes(a, b), share, COMPARISONS, count)
+    drop_copies(rows, pairs := pair_codes(a, b), share, COMPARISONS, count)
+    refuse_running_totals(rows, pairs, share, count)
 
     used = rows.alive
     table, one_sided = _strengths(clips, a[used], b[used], share[used], count[used])
@@ -230,7 +231,7 @@ def _describe(entry: Entry, table: pd.DataFrame, one_sided: cells.Mask, maps: pd
         outcome.warnings.append(
             f"{components - len(maps):,} of {components:,} components are not anchored, so "
             "their clips have strengths but are not in the corpus. Give two clips of each a "
-            "known score under `anchors`."
+            "known score on 0-100, in a file of src,mos under `anchors`."
         )
 
 

@@ -412,3 +412,9 @@ def test_sources_are_found_beside_bitrates_serial_numbers_and_spaced_dashes(proj
     ]
     drafted(project, {"mos.csv": pd.DataFrame({"clip": names, "mos": MOS})})
     assert_is_the_test(project)
+
+
+def test_raters_files_of_several_types_are_listed_without_the_manifest(project):
+    sheets = [own[["clip", "vote"]] for _, own in LONG.groupby("rater")]
+    only_entry(project, {f"s{at}.{'csv' if at else 'xlsx'}": own for at, own in enumerate(sheets)})
+    assert set(assert_is_the_test(project)["n_ratings"]) == {6}

@@ -145,3 +145,18 @@ def test_a_short_retest_counts_although_most_raters_repeat_their_easy_answers(pr
         a_won = own["b"].isin(["w", "y"]) ^ (rng.random(len(own)) < 0.05)
         project.write(f"{at}.csv", own.assign(a_won=1 * a_won).to_csv(index=False))
     assert pairs(project, "", path=["0.csv", "1.csv"]).run().summary["comparisons_out"] == 1200
+
+
+def test_running_totals_of_wins_are_not_added_up(project):
+    table = pd.DataFrame(combinations("uvwxyz", 2), columns=["a", "b"])
+    wins = np.random.default_rng(0).binomial(7, 0.6, (3, 15)).cumsum(axis=0)
+    for week, won in enumerate(wins, 1):
+        totals = table.assign(wins_a=won, wins_b=7 * week - won)
+        project.write(f"week{week}.csv", totals.to_csv(index=False))
+    refusal = pairs(project, "", path="week*.csv").refusal()
+    assert "week3.csv is at least that in week2.csv" in refusal
+
+
+def test_a_glob_for_comparisons_passes_over_their_anchors(project):
+    pairs(project, PAIRS, "x,80\nz,20", path="*.csv").run()
+    assert project.column("mos") == pytest.approx([80, 50, 20])

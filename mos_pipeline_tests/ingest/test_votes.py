@@ -222,3 +222,25 @@ def test_a_later_export_may_fill_in_blank_votes(lab):
     early = votes.assign(vote=votes["vote"].where(votes.index != 7))
     lab.entry(early, kind="votes", path=["a.csv", lab.write("b.csv", votes)]).read()
     assert set(lab.by_name("n_ratings").values()) == {6}
+
+
+def test_a_short_sheet_that_was_saved_twice_is_one_rater(lab):
+    rng, clips = np.random.default_rng(0), [f"{at}.mp4" for at in range(24)]
+    votes = rng.normal(np.linspace(1, 5, 24), 0.7, (10, 24)).round().clip(1, 5)
+    for at, own in enumerate([*votes, votes[2]]):
+        lab.write(f"s{at}.csv", pd.DataFrame({"clip": clips, "vote": own}))
+    lab.entry("", kind="votes", path="s*.csv").read()
+    assert set(lab.by_name("n_ratings").values()) == {10}
+
+
+def test_a_stray_file_under_a_glob_is_refused_as_that(lab):
+    lab.write("broken.csv", "clip\na.mp4")
+    lab.entry("clip,vote\na.mp4,3\nb.mp4,4", kind="votes", path="*.csv")
+    assert "glob under `path`" in lab.refusal()
+
+
+def test_equal_sheets_that_are_too_short_to_be_sure_of_count_with_a_warning(lab):
+    sheet = pd.DataFrame({"clip": [f"{at}.mp4" for at in range(12)], "vote": [1, 2, 4, 5] * 3})
+    lab.entry(sheet, kind="votes", path=["a.csv", lab.write("b.csv", sheet)]).read()
+    assert set(lab.by_name("n_ratings").values()) == {2}
+    assert "remove the file if it is a copy: '" in lab.warnings
