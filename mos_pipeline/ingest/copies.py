@@ -26,8 +26,9 @@ def drop_copies(
     `items` are the clips or pairs rated, and a row's mark is the mean of `counts` votes.
 
     A rater's votes in one file are a ballot. In a copy, ballots by raters seen before contain the
-    earlier one or lie within it. Raters can agree on every easy question, so that must hold of
-    every named rater, or else of votes that are too unusual to match by chance.
+    earlier one or lie within it. Raters can agree on every easy question, so only votes that are
+    too unusual to match by chance prove a copy. Without those, a file in which every named rater
+    repeats their votes may also be a retest, and is refused.
     """
     if len(votes.files.unique()) < 2:
         return
@@ -54,7 +55,13 @@ def drop_copies(
     is_whole = in_file(is_nested) == in_file(is_again)
     varied = in_file(counts * (is_same & (marks != marks[first][ballot])))
     is_copy = is_unlikely & (varied >= _FEWEST_VARIED)
-    is_copy |= is_whole & is_named[ballot] & (varied >= _ENOUGH_VARIED)
+    is_in_doubt = is_whole & is_named[ballot] & (varied >= _ENOUGH_VARIED) & ~is_copy
+    for row in np.flatnonzero(votes.alive & is_same & is_in_doubt):
+        raise Refusal(
+            f"{votes.place(row)}: the raters here give the same votes as in an earlier file. If "
+            "one file is a copy or an older export, take it out of `path`. If they are two "
+            "sessions, put them in one file."
+        )
     unsure = "the same vote as in an earlier file, and still count; remove the file if it is a copy"
     votes.note(is_same & is_whole & (varied >= _FEWEST_VARIED) & ~is_copy, unsure, votes["rater"])
     if not is_copy.any():

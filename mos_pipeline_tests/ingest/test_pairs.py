@@ -160,3 +160,12 @@ def test_running_totals_of_wins_are_not_added_up(project):
 def test_a_glob_for_comparisons_passes_over_their_anchors(project):
     pairs(project, PAIRS, "x,80\nz,20", path="*.csv").run()
     assert project.column("mos") == pytest.approx([80, 50, 20])
+
+
+def test_an_expert_who_answers_alike_twice_is_not_taken_for_a_copy(project):
+    table = pd.DataFrame(combinations("qrstuvwxyz", 2), columns=["a", "b"])
+    table = table.assign(observer="p", a_won=table.index % 2)
+    paths = [project.write(f"{at}.csv", table.to_csv(index=False)) for at in (1, 2)]
+    assert "put them in one file" in pairs(project, "", path=paths).refusal()
+    both = pd.concat([table, table]).to_csv(index=False)
+    assert pairs(project, both).run().summary["comparisons_out"] == 90

@@ -244,3 +244,11 @@ def test_equal_sheets_that_are_too_short_to_be_sure_of_count_with_a_warning(lab)
     lab.entry(sheet, kind="votes", path=["a.csv", lab.write("b.csv", sheet)]).read()
     assert set(lab.by_name("n_ratings").values()) == {2}
     assert "remove the file if it is a copy: '" in lab.warnings
+
+
+def test_a_retest_that_looks_like_a_copy_is_refused_and_counts_in_one_file(lab):
+    sheet = pd.DataFrame({"rater": "bob", "clip": CLIPS["clip"], "vote": [1, 2, 4, 5] * 12})
+    lab.entry(sheet, kind="votes", path=["a.csv", lab.write("b.csv", sheet)])
+    assert "b.csv, line 2" in lab.refusal()
+    lab.entry(pd.concat([sheet, sheet]), kind="votes").read()
+    assert set(lab.by_name("n_ratings").values()) == {2}
