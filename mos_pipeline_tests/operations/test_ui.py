@@ -176,7 +176,7 @@ def test_the_schedule_repairs_and_is_not_held_up_by_a_run_killed_with_its_termin
         running(command, log, **options) as job,
     ):
         wait_for(lambda: "Waiting for another run" in log.read_text())
-        os.killpg(job.pid, signal.SIGHUP)
+        os.killpg(job.pid, signal.SIGKILL)  # nohup would make it ignore SIGHUP
         job.wait()
     assert [run.status.name for run in instance.get_runs()] == ["STARTED"]
 
