@@ -55,15 +55,16 @@ def drop_copies(
     is_whole = in_file(is_nested) == in_file(is_again)
     varied = in_file(counts * (is_same & (marks != marks[first][ballot])))
     is_copy = is_unlikely & (varied >= _FEWEST_VARIED)
-    is_in_doubt = is_whole & is_named[ballot] & (varied >= _ENOUGH_VARIED) & ~is_copy
-    for row in np.flatnonzero(votes.alive & is_same & is_in_doubt):
+    is_unsure = is_same & is_whole & (varied >= _FEWEST_VARIED) & ~is_copy
+    may_be_retest = is_unsure & is_named[ballot] & (varied >= _ENOUGH_VARIED)
+    for row in np.flatnonzero(votes.alive & may_be_retest):
         raise Refusal(
             f"{votes.place(row)}: the raters here give the same votes as in an earlier file. If "
             "one file is a copy or an older export, take it out of `path`. If they are two "
             "sessions, put them in one file."
         )
     unsure = "the same vote as in an earlier file, and still count; remove the file if it is a copy"
-    votes.note(is_same & is_whole & (varied >= _FEWEST_VARIED) & ~is_copy, unsure, votes["rater"])
+    votes.note(is_unsure, unsure, votes["rater"])
     if not is_copy.any():
         return
     is_rated = cast[["rater", "item"]].assign(is_vote=is_vote).duplicated().to_numpy() & is_vote
