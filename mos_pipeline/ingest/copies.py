@@ -38,17 +38,23 @@ def drop_copies(
     turn = cast.groupby([ballot, "item", "vote"], dropna=False).cumcount()
     cast = cast.assign(rater=rater[ballot], turn=turn)
     is_vote = ~np.isnan(marks)
-    is_same = cast.duplicated().to_numpy() & is_vote
+    row_number = pd.Series(np.arange(len(cast)))
+    original = row_number.groupby([*map(cast.get, cast)], dropna=False).transform("min").to_numpy()
+    is_same = (original < row_number.to_numpy()) & is_vote
     sizes = pd.Series(np.bincount(ballot, is_vote))
     overlap = np.minimum(sizes, sizes.groupby(rater).cummax().groupby(rater).shift(fill_value=0))
     is_again = (overlap > 0).to_numpy()[ballot]
     is_nested = is_again & (np.bincount(ballot, is_same) >= overlap.to_numpy())[ballot]
     is_divided = (counts > 1) & (marks % 1 > 0)  # some of a row's votes went each way
     is_odd = is_divided | (marks != cast.groupby("item")["vote"].transform("median").to_numpy())
-    file = cells.codes(votes.files)[0]
+    file, names = cells.codes(votes.files)
 
     def in_file(weights: np.ndarray) -> np.ndarray:
         return np.bincount(file, weights)[file]
+
+    def earlier(row: int | np.intp) -> str:
+        """The file from which this row's file has most of its repeated votes."""
+        return str(names[np.bincount(file[original[is_same & (file == file[row])]]).argmax()])
 
     is_unlikely = in_file(is_odd & is_same) >= _FEWEST_ODD + np.log2(len(first))
     is_unlikely &= 2 * in_file(is_odd & is_nested) > in_file(is_odd & is_again)
@@ -59,23 +65,26 @@ def drop_copies(
     may_be_retest = is_unsure & is_named[ballot] & (varied >= _ENOUGH_VARIED)
     for row in np.flatnonzero(votes.alive & may_be_retest):
         raise Refusal(
-            f"{votes.place(row)}: the raters here give the same votes as in an earlier file. If "
+            f"{votes.place(row)}: the raters here give the same votes as in {earlier(row)}. If "
             "one file is a copy or an older export, take it out of `path`. If they are two "
             "sessions, put them in one file."
         )
-    unsure = "the same vote as in an earlier file, and still count; remove the file if it is a copy"
-    votes.note(is_unsure, unsure, votes["rater"])
+    if is_unsure.any():
+        same = f"the same vote as in an earlier file ({earlier(is_unsure.argmax())})"
+        remedy = "and still count; remove the file if it is a copy"
+        votes.note(is_unsure, f"{same}, {remedy}", votes["rater"])
     if not is_copy.any():
         return
     is_rated = cast[["rater", "item"]].assign(is_vote=is_vote).duplicated().to_numpy() & is_vote
     for row in np.flatnonzero(votes.alive & is_copy & is_rated & is_again & ~is_nested & ~is_same):
         raise Refusal(
-            f"{votes.place(row)}: this file repeats an earlier file's votes, but differs from it "
-            "here. If both are exports of one test, keep only the right one under `path`. If they "
-            "are two sessions, put them in one file."
+            f"{votes.place(row)}: this file repeats the votes of {earlier(row)}, but differs from "
+            "it here. If both are exports of one test, keep only the right one under `path`. If "
+            "they are two sessions, put them in one file."
         )
     is_copy &= is_same
-    votes.note(is_copy, "a vote that an earlier file has too, so it is left out", votes["rater"])
+    same = f"a vote that an earlier file ({earlier(is_copy.argmax())}) has too"
+    votes.note(is_copy, f"{same}, so it is left out", votes["rater"])
     votes.drop(is_copy, prefix + EXCLUDED, "an earlier file has the same votes", votes["rater"])
 
 

@@ -214,7 +214,7 @@ def test_an_export_that_changes_a_vote_is_refused_with_its_line(lab):
     votes = LONG_TEST.drop(columns="crf")
     later = votes.assign(vote=votes["vote"].where(votes.index != 7, votes["vote"] % 5 + 1))
     lab.entry(votes, kind="votes", path=["a.csv", lab.write("b.csv", later)])
-    assert "b.csv, line 9" in lab.refusal()
+    assert "b.csv, line 9: this file repeats the votes of a.csv" in lab.refusal()
 
 
 def test_a_later_export_may_fill_in_blank_votes(lab):
@@ -243,12 +243,12 @@ def test_equal_sheets_that_are_too_short_to_be_sure_of_count_with_a_warning(lab)
     sheet = pd.DataFrame({"clip": [f"{at}.mp4" for at in range(12)], "vote": [1, 2, 4, 5] * 3})
     lab.entry(sheet, kind="votes", path=["a.csv", lab.write("b.csv", sheet)]).read()
     assert set(lab.by_name("n_ratings").values()) == {2}
-    assert "remove the file if it is a copy: '" in lab.warnings
+    assert "earlier file (a.csv), and still count; remove the file if it is a copy" in lab.warnings
 
 
 def test_a_retest_that_looks_like_a_copy_is_refused_and_counts_in_one_file(lab):
     sheet = pd.DataFrame({"rater": "bob", "clip": CLIPS["clip"], "vote": [1, 2, 4, 5] * 12})
     lab.entry(sheet, kind="votes", path=["a.csv", lab.write("b.csv", sheet)])
-    assert "b.csv, line 2" in lab.refusal()
+    assert "b.csv, line 2: the raters here give the same votes as in a.csv" in lab.refusal()
     lab.entry(pd.concat([sheet, sheet]), kind="votes").read()
     assert set(lab.by_name("n_ratings").values()) == {2}
