@@ -79,8 +79,7 @@ class Clips:
     @cached_property
     def sources(self) -> Codes:
         """Each clip's source, numbered by its id, so that the rows' order changes no fold."""
-        codes, ids = cells.codes(self.column("source_id"))
-        return np.argsort(pc.array_sort_indices(ids))[codes]
+        return cells.sorted_codes(self.column("source_id"))
 
     @property
     def has_splits(self) -> bool:

@@ -170,6 +170,12 @@ def codes(cells: pa.Array | pa.ChunkedArray) -> tuple[NDArray[np.intp], pa.Array
     return np.asarray(encoded.indices, np.intp), encoded.dictionary
 
 
+def sorted_codes(cells: pa.Array | pa.ChunkedArray) -> NDArray[np.intp]:
+    """Each cell's position among the sorted distinct values, which no order of rows changes."""
+    positions, values = codes(cells)
+    return np.argsort(pc.array_sort_indices(values))[positions]
+
+
 def concatenated(parts: list[pa.Array]) -> pa.Array:
     """One column from its parts; as text, if they differ in type or there are none."""
     if len({part.type for part in parts}) != 1:

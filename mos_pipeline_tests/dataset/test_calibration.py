@@ -188,3 +188,10 @@ def test_vmaf_taken_at_two_sizes_is_neither_calibrated_nor_judged_as_one(project
         project.build("calibration")
     with pytest.raises(Refusal, match=r"cannot be pooled, because the size"):
         project.manifest(corpora=corpora, evaluations=evaluations).build("evaluation_e")
+
+
+def test_the_order_of_rows_changes_no_verdict(project):
+    tables = {"a": corpus("a", 1), "off": corpus("b", 2, offset=10)}
+    before, _ = calibrated(project, tables)
+    shuffled = {name: table.sample(frac=1, random_state=0) for name, table in tables.items()}
+    pd.testing.assert_frame_equal(calibrated(project, shuffled)[0], before, rtol=1e-6)

@@ -126,7 +126,7 @@ def _rated_rows(db: engine.Connection, shards: Sequence[Shard], assignments: Pat
     corpus, labels = cells.codes(rows["corpus_source"])
     shared = np.searchsorted(rows["position"].to_numpy(), [pairs["first"], pairs["second"]])
     vmaf, mos = rows["vmaf"].to_numpy(), rows["mos"].to_numpy()
-    source, _ = cells.codes(rows["source_id"])
+    source = cells.sorted_codes(rows["source_id"])
     return RatedRows(labels.to_pylist(), corpus, vmaf, mos, source, shared)
 
 
