@@ -9,28 +9,37 @@ import pyarrow.parquet as pq
 import xxhash
 
 from mos_pipeline.base import engine
+from mos_pipeline.ingest.schema import IDENTITY, SPREAD
 
 _CELLS_AT_ONCE = 2**22
 
 
 def create_changes(
-    db: engine.Connection, builds: Sequence[str], key: str, others: Sequence[str] = ()
+    db: engine.Connection,
+    builds: Sequence[str],
+    key: str,
+    others: Sequence[str] = (),
+    *,
+    has_duplicates: bool = False,
 ) -> None:
     """The table `changes`, of the clips that were added, removed, rescored or otherwise edited.
 
     `builds` are SQL for the rows before and after, with `corpus_source`, `src` and `mos`. `key` is
-    SQL that identifies a clip, and `others` are the further columns to compare.
+    SQL that identifies a clip, and `others` are the further columns to compare. Of a shard,
+    which `has_duplicates`, only the rows that would win among their own are compared.
     """
     compared = ", ".join('"' + name.replace('"', '""') + '"' for name in ("mos", *others))
+    clip, rank = (f"hash({IDENTITY})", f"({SPREAD}, file_row_number)") if has_duplicates else (0, 0)
     rows = " UNION ALL ".join(
-        f"SELECT {key} AS key, corpus_source, src, mos, {sign} AS sign, hash({compared}) AS cells "
-        f"FROM {build}"
+        f"SELECT {key} AS key, corpus_source, src, mos, {sign} AS sign, hash({compared}) AS cells, "
+        f"{clip} AS clip, {rank} AS rank FROM {build}"
         for sign, build in zip((-1, 1), builds, strict=True)
     )
+    # A sum of hashes compares all of a clip's rows, in any order, in one number.
+    differs = "sum(sign * (cells >> 24)::BIGINT) <> 0 OR min(sign) = max(sign)"
     db.execute(f"""
         CREATE VIEW both_builds AS {rows};
 
-        -- A sum of hashes compares all of a clip's rows, in any order, in one number.
         CREATE TABLE changes AS
         SELECT arg_max(corpus_source, sign) AS corpus, arg_max(src, sign) AS src,
                CASE WHEN min(sign) = 1 THEN 'added' WHEN max(sign) = -1 THEN 'removed'
@@ -42,9 +51,10 @@ def create_changes(
             SELECT *, min(sign) OVER name < max(sign) OVER name AS stays FROM both_builds
             WHERE hash(key) IN (
                 SELECT hash(key) FROM both_builds
-                GROUP BY 1 HAVING sum(sign * (cells >> 24)::BIGINT) <> 0 OR min(sign) = max(sign))
-            WINDOW name AS (PARTITION BY corpus_source, src))
-        GROUP BY if(stays, [corpus_source::VARCHAR, src], [key])
+                GROUP BY 1 HAVING {differs})
+            WINDOW name AS (PARTITION BY corpus_source, src)
+            QUALIFY rank = min(rank) OVER (PARTITION BY key, sign, clip))
+        GROUP BY if(stays, [corpus_source::VARCHAR, src], [key]) HAVING {differs}
     """)
 
 

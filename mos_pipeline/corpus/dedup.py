@@ -15,7 +15,7 @@ from mos_pipeline.base.outcome import Outcome
 from mos_pipeline.base.statistics import Codes
 from mos_pipeline.corpus import UnifiedOutcome
 from mos_pipeline.corpus.shards import Shard, create_shard_rows
-from mos_pipeline.ingest.schema import DEDUPS, EXCLUDED, SHARD
+from mos_pipeline.ingest.schema import DEDUPS, EXCLUDED, SHARD, SPREAD
 from mos_pipeline.store.names import DECISIONS, UNIFIED
 from mos_pipeline.store.step import Work
 from mos_pipeline.store.tables import BATCH_ROWS, describe_parquet, parquet_writer
@@ -46,15 +46,13 @@ def decide(shards: Sequence[Shard], scratch: Path) -> Verdicts:
     """Of the rows of one clip, the smallest positive spread wins, and then the first row."""
     with engine.connect(scratch) as db:
         create_shard_rows(db, shards)
-        db.execute("""
+        db.execute(f"""
             -- Prefilter by a 64-bit hash, then confirm by MD5.
             CREATE TABLE repeated AS
             SELECT hash(identity) AS key FROM shard_rows GROUP BY 1 HAVING count(*) > 1;
 
-            -- Rounding lets 0.56 * 25 tie with 14.
             CREATE TABLE contenders AS
-            SELECT position, md5_number(identity) AS clip,
-                   if(mos_std_dev_unified > 0, round(mos_std_dev_unified, 9), 'inf') AS spread
+            SELECT position, md5_number(identity) AS clip, {SPREAD} AS spread
             FROM shard_rows WHERE hash(identity) IN (FROM repeated);
             DROP TABLE repeated;
 

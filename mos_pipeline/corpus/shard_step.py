@@ -44,7 +44,8 @@ def _record_changes(
         parquet_writer(target, _SCHEMA).close()
         return
     with engine.connect(scratch) as db:
-        create_changes(db, [engine.parquet_scan([file]) for file in (before, after)], "src")
+        builds = [engine.parquet_scan([file]) for file in (before, after)]
+        create_changes(db, builds, "src", has_duplicates=True)
         write_parquet(target, db.sql("SELECT * EXCLUDE corpus FROM changes ORDER BY src"))
         counts = db.sql("SELECT 'clips_' || change, count(*) FROM changes GROUP BY 1").fetchall()
         [(mean_before, mean_after, moved)] = db.sql("""

@@ -72,3 +72,5 @@ AUDIT = ("rows_in", *DROPS, *DEDUPS, "rows_out")
 
 # Rows are the same clip when this agrees. A hash has no separator, so it never equals a name.
 IDENTITY = "coalesce(src_sha256, concat_ws(chr(31), corpus_source, lower(corpus), src))"
+# SQL for the spread by which the rows of one clip compete. Rounding lets 0.56 * 25 tie with 14.
+SPREAD = "if(mos_std_dev_unified > 0, round(mos_std_dev_unified, 9), 'inf')"

@@ -24,3 +24,13 @@ def test_added_rows_that_move_the_mean_are_not_said_to_move_any_clip(project):
     project.corpus("a.jsonl", clips(10, mos=2)).build("unified_corpus")
     project.corpus("a.jsonl", clips(10, mos=2) + clips(10, "new", mos=4)).build("unified_corpus")
     assert project.warnings.endswith("the corpus's mean went from 25.0 to 50.0.")
+
+
+def test_a_second_row_for_a_clip_rescores_it_only_if_that_row_stays(project):
+    rows = [{"src": name, "mos": 4, "mos_std_dev": 0.5} for name in "ab"]
+    project.corpus("a.jsonl", rows).run()
+    again = [rows[0] | {"mos": 2}, rows[1] | {"mos": 5, "mos_std_dev": 0.2}]
+    project.corpus("a.jsonl", rows + again).run()
+    assert project.column("mos") == [75, 100]
+    [change] = project.table("changes/konvid-150k")
+    assert [*change.values()] == ["b", "rescored", 75, 100]
