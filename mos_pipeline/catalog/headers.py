@@ -136,6 +136,7 @@ SUMMARIES = _set(
     "mos dmos mean average avg median total sum var variance std stdev stddev deviation sem sos "
     "count"
 )
+DIFFERENCES = _set("dmos diff difference differential")  # scores that may count either way
 MEANS = _set("mos mean average avg")
 STATISTICS = SUMMARIES | _set("n num sd se ci min max votes ratings subjects")
 # What numbers raters' columns, as in `s01` or `vote_3`.

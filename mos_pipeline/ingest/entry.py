@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
+from pathlib import PurePath
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,14 @@ import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.statistics import Codes, Floats
-from mos_pipeline.catalog.headers import CONTENT_FIELDS, EXTREME_ROW, SUMMARY_ROW, Words
+from mos_pipeline.catalog.headers import (
+    CONTENT_FIELDS,
+    DIFFERENCES,
+    EXTREME_ROW,
+    SUMMARY_ROW,
+    Words,
+    words_of,
+)
 from mos_pipeline.catalog.names import NameIndex, qualified, shared_names
 from mos_pipeline.catalog.scales import built_in
 from mos_pipeline.ingest import ShardOutcome, fields, schema, selection
@@ -75,8 +83,11 @@ class Entry:
                         f"{self.name}: '{column}' cannot be kept, because the output has a column "
                         f"of that name. Rename it in {table.name}, or remove it from keep."
                     )
-        is_dmos = "dmos" in binding.score_header and not built_in(self.name)
-        if is_dmos and own.scale and own.scale.higher_is_better is None:
+        said = " ".join(table.columns[at] for at in binding.fields.get("mos", ()))
+        if own.kind == "mos" and "mos" not in binding.score_header:
+            said += f" {PurePath(table.name).name}"
+        is_dmos = "dmos" in binding.score_header or words_of(said) & DIFFERENCES
+        if is_dmos and own.scale and own.scale.higher_is_better is None and not built_in(self.name):
             raise binding.doubt(
                 "the score is a DMOS, which labs count in either direction.",
                 (

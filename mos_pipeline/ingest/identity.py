@@ -87,16 +87,20 @@ def _ways_apart(binding: Binding, at: int) -> list[Remedy]:
 
 
 def check_names(entry: Entry, shard: Path, rows_in: int) -> None:
-    """Warn of hashless rows that repeat a name with another score; refuse many or telling ones."""
+    """Warn of hashless rows that repeat a name with another score; refuse many or telling ones.
+
+    A hash that was taken from the video of that name says no more than the name does.
+    """
+    is_stated = any("src_sha256" in binding.fields for binding in entry.bindings.values())
     with engine.connect(entry.inputs.scratch) as db:
         repeats = db.sql(f"""
             WITH hashless AS NOT MATERIALIZED (
-                FROM {engine.parquet_scan([shard])} WHERE src_sha256 IS NULL
+                FROM {engine.parquet_scan([shard])} WHERE src_sha256 IS NULL OR NOT {is_stated}
             )
             SELECT src, input_file, input_line, min(input_row) OVER clip AS clip
             FROM hashless
             WHERE hash(src) IN (SELECT hash(src) FROM hashless GROUP BY 1 HAVING count(*) > 1)
-            WINDOW clip AS (PARTITION BY {IDENTITY})
+            WINDOW clip AS (PARTITION BY src, {IDENTITY})
             QUALIFY min(mos) OVER clip < max(mos) OVER clip
             ORDER BY input_row
         """).to_arrow_table()

@@ -116,3 +116,11 @@ def test_a_renamed_video_is_not_probed_again(lab, monkeypatch):
     (lab.project.data / "v/a.yuv").rename(lab.project.data / "v/A.yuv")
     monkeypatch.setattr("mos_pipeline.video.cache.probe", None)
     assert lab.read().by_name("width") == {"a": 8}
+
+
+def test_rows_of_one_video_are_told_apart_as_they_are_without_the_videos(lab):
+    lab.write("videos/a.mp4", "a")
+    lab.entry("clip,screen,mos\na.mp4,tv,2\na.mp4,phone,4", clips="videos")
+    assert "differ in 'screen'" in lab.refusal()
+    lab.entry("clip,mos\na.mp4,2\na.mp4,4", clips="videos").read()
+    assert "repeat a name with another score" in lab.warnings

@@ -116,3 +116,15 @@ def test_optional_fields_are_typed_or_null_and_their_rows_stay(project):
     assert "2 rows have an unusable mos_std_dev" in project.warnings
     lines = (project.out / "unified_corpus.jsonl").read_text().splitlines()
     assert list(map(json.loads, lines)) == project.rows
+
+
+@pytest.mark.parametrize(
+    ("file", "header"), [("DMOS.csv", "score"), ("a.csv", "Difference score"), ("a.csv", "diffMOS")]
+)
+def test_a_dmos_under_another_header_needs_its_direction(lab, file, header):
+    lab.entry(f"clip,{header}\na,2", file=file, columns={"mos": header})
+    assert lab.follow("scale").mos == {"a": 75}
+
+
+def test_a_mos_needs_no_direction_whatever_its_file_is_called(lab):
+    assert lab.entry("clip,mos\na,2", file="mos_and_dmos.csv").read().mos == {"a": 25}
