@@ -25,7 +25,6 @@ from mos_pipeline.readers import cells
 from mos_pipeline.store import names
 from mos_pipeline.store.step import Work
 
-POOLED = "all"  # the name of the results over all corpora
 MIN_CLIPS = 4  # to report a correlation
 _COLUMNS_AT_ONCE = 256
 
@@ -281,10 +280,10 @@ def common_measurement(shards: Sequence[Shard], features: Collection[str]) -> Me
 
 def by_corpus(corpora: NDArray[Any]) -> dict[str, Codes]:
     """The rows of each corpus, in order of appearance."""
-    codes, names = pd.factorize(corpora)
-    if POOLED in names:
-        raise Refusal(f"A corpus is named '{POOLED}', as the pooled results are. Rename it.")
-    return {name: np.flatnonzero(codes == code) for code, name in enumerate(names)}
+    codes, labels = pd.factorize(corpora)
+    if names.POOLED in labels:
+        raise Refusal(f"A corpus is named '{names.POOLED}', as the pooled results are. Rename it.")
+    return {name: np.flatnonzero(codes == code) for code, name in enumerate(labels)}
 
 
 def upstream_clips(work: Work) -> Clips:

@@ -178,7 +178,7 @@ class Companions:
                     entry.metrics.add(sample.sheet or Path(name).stem)
                 _append(entry, "features", sample.setting(**item), "numbers for its clips")
                 entry.metrics.update(sample.metrics(without=others))
-            elif table.is_grid or table.has_header or _rows(sample) != size:
+            elif table.is_grid or table.has_header or sample.text or _rows(sample) != size:
                 continue
             elif sizes.count(size) > 1:
                 self.unused[name] = "it has no names, and fits several entries"

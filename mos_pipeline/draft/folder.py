@@ -20,9 +20,11 @@ from mos_pipeline.catalog.scales import PERCENT_ACR, SCALE_CONVERSIONS
 from mos_pipeline.draft.companions import Companions
 from mos_pipeline.draft.proposal import Proposal
 from mos_pipeline.draft.tables import MOST, Layout, Preview, file_words, sheets_of
+from mos_pipeline.ingest.doubts import as_yaml
 from mos_pipeline.manifest import identifier
 from mos_pipeline.store.files import LocalFile
 from mos_pipeline.store.inputs import Inputs
+from mos_pipeline.store.names import POOLED
 from mos_pipeline.store.outputs import RECEIPTS, STATE
 
 _WORKBOOK = re.compile(r"(?i)\.(xls[xmb]?|ods)$")
@@ -144,7 +146,8 @@ class Survey:
                 return built_in if built_in.tables[0] in names else None
         shared = self._folder / posixpath.commonpath(paths)
         words = [shared.name if paths[1:] else shared.stem, *sheets * (len(names) == 1)]
-        name = re.sub(r"\W", "_", " ".join(words)).lower().strip("_")[:60] or "lab"
+        name = re.sub(r"\W", "_", " ".join(words)).lower().strip("_")[:60]
+        name = "lab" if name in ("", POOLED) else name
         if not (ways := self._layouts[names[0]]):
             self.unused[names[0]] = "no column looks like a score"
         if not ways or (must_be_evident and not ways[0].is_evident):
@@ -181,10 +184,12 @@ class Survey:
                 self.unused[new.tables[0]] = f"it repeats the clips of {entry.name}"
                 return None
             elif not new.is_evident or same > MOST or _may_be_one_test(entry, new):
+                both = f"sheet: {as_yaml([*entry.sheets, *new.sheets])}"
+                more = both if new.paths == entry.paths else "path: [old, new]"
                 why = (
                     f"{some(new.tables)} has the clips of {entry.name}. If it is another test, "
                     f"give its path here. If not, delete this entry, and in {entry.name} write "
-                    "`path: [old, new]` for more raters, `path: new` for a later export, or "
+                    f"`{more}` for more raters, `path: new` for a later export, or "
                     "`features: [new]` for a metric's scores"
                 )
                 new.guess("path", path, why, is_sure=False)

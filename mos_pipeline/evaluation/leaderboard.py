@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.parallel import ordered_map, with_progress
 from mos_pipeline.base.statistics import Codes, Floats, correlation, ranks
-from mos_pipeline.dataset.examples import MIN_CLIPS, POOLED, by_corpus
+from mos_pipeline.dataset.examples import MIN_CLIPS, by_corpus
 from mos_pipeline.evaluation.agreement import (
     CURVES,
     MIN_CLIPS_FOR_CURVE,
@@ -20,6 +20,7 @@ from mos_pipeline.evaluation.agreement import (
     Agreement,
     Evaluator,
 )
+from mos_pipeline.store.names import POOLED
 
 MAX_GROUPS = 1000  # for each column under `by`
 FEW_SOURCES = 5

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.outcome import Outcome, Records
 from mos_pipeline.base.statistics import Codes, Floats
-from mos_pipeline.dataset.examples import MIN_CLIPS, POOLED, Clips, by_corpus, upstream_clips
+from mos_pipeline.dataset.examples import MIN_CLIPS, Clips, by_corpus, upstream_clips
 from mos_pipeline.evaluation.agreement import score_margins
 from mos_pipeline.evaluation.labels import CI, label_columns
 from mos_pipeline.evaluation.leaderboard import Leaderboard, RatedClips, evaluate
@@ -19,6 +19,7 @@ from mos_pipeline.manifest import SUBJECTIVE_TARGETS, Corpus, Evaluation, ModelF
 from mos_pipeline.models import direction
 from mos_pipeline.models.loading import LoadedModel, load_built_model, load_model
 from mos_pipeline.readers import cells
+from mos_pipeline.store.names import POOLED
 from mos_pipeline.store.step import Work
 from mos_pipeline.store.tables import describe_frame, write_csv
 

@@ -19,7 +19,7 @@ from mos_pipeline.ingest.entry import Entry
 from mos_pipeline.ingest.labels import Labels
 from mos_pipeline.ingest.rows import TOLERATED_LOSS, Ledger, Rows
 from mos_pipeline.ingest.selection import refuse_unmet
-from mos_pipeline.ingest.sources import source_doubt
+from mos_pipeline.ingest.sources import doubt_of_missing_contents, source_doubt
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.store.inputs import Inputs
 from mos_pipeline.store.tables import parquet_writer, write_csv
@@ -126,11 +126,13 @@ def read_entry(entry: Entry, files: ShardFiles) -> Totals:
         raise Refusal(f"{name}: there are no rows in {empty}. Check that it is the right file.")
     refuse_unmet(entry.bindings.values())
     _judge_loss(entry, totals.ledger, totals.rows_in, "rows")
-    if totals.names_may_repeat:
+    if totals.names_may_repeat or entry.videos:
         identity.check_names(entry, files.rows, totals.rows_in)
     if totals.hashes_repeat_often:
         identity.check_hashes(entry, files.rows)
-    if totals.rows and ("content" not in totals.kinds or entry.content_is_name):
+    if totals.rows and settings.content_in_table:
+        entry.source_doubt = doubt_of_missing_contents(entry, files.rows)
+    elif totals.rows and ("content" not in totals.kinds or entry.content_is_name):
         entry.source_doubt = source_doubt(entry, files.rows)
     return totals
 

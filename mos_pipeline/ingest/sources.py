@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +35,9 @@ _IN_FILE = (
     r"^([A-Za-z]+)\d",  # pa2_25fps.yuv
     *(f"^{'[^_]+_' * n}([^_]+)_" for n in (1, 2, 3, 4)),  # h264_park_500k.mp4
     f"[_ -]([^_ .-]+){_EXTENSION}$",  # 720_park.mkv
+    *(rf"^{before}([^.]+)\.[^.]" for before in ("", r"[^.]+\.")),  # park.blur.1.png
+    r"^(.+[a-z])[A-Z]",  # OldTownLow.mp4
+    f"[a-z]([A-Z][a-z]+){_EXTENSION}$",  # LowPark.mp4
 )
 # In a path, it is one part or lies within the last. Else `h264/park` and `av1/park` would be two.
 _IN_PATH = (
@@ -42,8 +46,18 @@ _IN_PATH = (
     r"([^/\\]+)$",  # low/park.mp4
     *(r"([^/\\]+)" + r"[/\\][^/\\]+" * n + "$" for n in (2, 3)),  # park/av1/low.mp4
 )
-_MOST_PATTERNS, _MOST_ENDINGS = 3, 50
+_MOST_PATTERNS, _MOST_ENDINGS, _MOST_WORDS = 3, 50, 32
 FEWEST_SOURCES = 5  # fewer groups may be codecs, sizes or websites
+
+
+class _Reading(NamedTuple):
+    """The names as one pattern cuts them."""
+
+    pattern: str
+    source: Codes
+    sources: list[str]
+    rests: pa.Array  # each name without its source
+    are_levels: bool  # the groups are likelier to be bitrates than sources
 
 
 def source_doubt(entry: Entry, shard: Path) -> Doubt | None:
@@ -78,6 +92,18 @@ def source_doubt(entry: Entry, shard: Path) -> Doubt | None:
     )
 
 
+def doubt_of_missing_contents(entry: Entry, shard: Path) -> Doubt | None:
+    """For an entry with `content_in_table`, the doubt if that table lacks some of its clips."""
+    assert entry.settings.content_in_table
+    names = pq.read_table(shard, columns=["src"], filters=pc.field("content").is_null())["src"]
+    finding = (
+        f"{entry.name}: {entry.settings.content_in_table.path} gives no source for {some(names)}. "
+        "One source could then be in both training and test."
+    )
+    advice = "Add them there. A clip that shares no source may be its own."
+    return Doubt(finding, advice=advice) if len(names) else None
+
+
 def source_columns(binding: Binding, columns: Iterable[int]) -> Iterator[int]:
     """Those of the columns that group the clips, and begin their names or are headed as sources."""
     name = binding.fields.get("src", ())
@@ -99,48 +125,102 @@ def usual_patterns(names: pa.Array) -> tuple[str, ...]:
     return _IN_PATH if cells.matches(names, r"[/\\]").any() else _IN_FILE
 
 
-def _patterns(names: pa.Array, scores: Floats) -> Iterator[tuple[str, list[str], bool]]:
+def _readings(names: pa.Array, scores: Floats) -> list[_Reading]:
     """The patterns under which most names share their source, and the rest, with other names.
 
-    Each comes with its sources, and whether a draft may take it. Groups that explain the scores are
-    likelier to be bitrates. Parts of another pattern's groups, as `park_h264` is, would leak.
+    If there is none, each source may have a ladder of its own: then each word need only recur.
     """
-    found: dict[bytes, tuple[str, Codes, list[str], bool]] = {}
-    unnumbered, usual = _without_ids(names), usual_patterns(names)
+    found: dict[bool, dict[bytes, _Reading]] = {True: {}, False: {}}
+    (unnumbered, has_no_id), usual = _without_ids(names), usual_patterns(names)
     for pattern in (*_patterns_of_copies(names), *usual, *_patterns_of_tags(names)):
-        if 2 * (fits := cells.matches(names, pattern)).sum() <= len(names):
+        if not _most(fits := cells.matches(names, pattern)):
             continue
         before, group, after = re.split(r"(\((?!\?).*?\))", pattern)
         parts = pc.extract_regex(names, f"{before}(?P<source>{group[1:]}{after}").flatten()[0]
         source, sources = cells.codes(pc.coalesce(parts, names))
-        rests = (
+        if not (source.any() and _most(fits & _recurs(source))):
+            continue
+        rests = [
             pc.replace_substring_regex(each, f"({before}){group}({after})", r"\1\3")
             for each in (names, unnumbered)
-        )
-        recurs = _recurs(source), np.logical_or(*(_recurs(cells.codes(each)[0]) for each in rests))
-        if source.any() and 2 * min((each & fits).sum() for each in recurs) > len(names):
-            means = np.bincount(source, scores) / np.bincount(source)
-            are_levels = bool(2 * means[source].var() > scores.var())
-            key, spelled = source.tobytes(), sources.to_pylist()
-            is_first = key not in found or found[key][0] not in usual
-            if is_first or _lack_one_ending(spelled, found[key][2]):
-                found[key] = pattern, source, spelled, are_levels
+        ]
+        is_shared = _most(fits & np.logical_or(*(_recurs(cells.codes(it)[0]) for it in rests)))
+        if is_shared or _most(fits & has_no_id):
+            key, spelled, known = source.tobytes(), sources.to_pylist(), found[is_shared]
+            are_levels = _explains(source, scores) or _are_settings(spelled)
+            is_first = key not in known or known[key].pattern not in usual
+            if is_first or _lack_one_ending(spelled, known[key].sources):
+                known[key] = _Reading(pattern, source, spelled, rests[0], are_levels)
+    return [*(found[True] or found[False]).values()]
 
-    def faults(candidate: tuple[str, Codes, list[str], bool]) -> tuple[bool, bool, bool]:
-        _, source, sources, are_levels = candidate
-        is_part = any(
-            other.max() < source.max() == pair_codes(source, other).max()
-            for _, other, _, is_level in found.values()
-            if not is_level
-        )
-        return are_levels, "".join(sources).isdigit(), is_part
+
+def _patterns(names: pa.Array, scores: Floats) -> Iterator[tuple[str, list[str], bool]]:
+    """Each pattern with its sources, and whether a draft may take it; the likeliest first.
+
+    Parts of another pattern's groups, as `park_h264` is, would leak.
+    """
+    found = _readings(names, scores)
+
+    def faults(reading: _Reading) -> tuple[bool, bool, bool]:
+        own, others = reading.source, (it.source for it in found if not it.are_levels)
+        is_part = any(other.max() < own.max() == pair_codes(own, other).max() for other in others)
+        return reading.are_levels, "".join(reading.sources).isdigit(), is_part
 
     # A few groups may be codecs, so they are offered last. But they may be the sources too.
-    ranked = sorted(found.values(), key=faults)
-    for each in sorted(ranked, key=lambda it: (faults(it), len(it[2]) < FEWEST_SOURCES)):
+    ranked = sorted(found, key=faults)
+    for each in sorted(ranked, key=lambda it: (faults(it), len(it.sources) < FEWEST_SOURCES)):
         (are_levels, _, is_part), is_clear = faults(each), each is ranked[0]
-        is_clear &= len(each[2]) >= FEWEST_SOURCES and not (are_levels or is_part)
-        yield each[0], each[2], is_clear
+        is_clear &= len(each.sources) >= FEWEST_SOURCES and not (are_levels or is_part)
+        yield each.pattern, each.sources, is_clear and not _has_rival(each, scores)
+
+
+def _has_rival(reading: _Reading, scores: Floats) -> bool:
+    """Whether another word of the names could as well be the source, as in `esrgan_park`.
+
+    It could if it is the source of other names. Or if it has enough values that each go with
+    several sources, unless they are numbered steps, as in `park_qp32` or `I01_03`.
+    """
+    rests = [*map(_words, reading.rests.to_pylist())]
+    pairs = {(word, at) for own, at in zip(rests, reading.source, strict=True) for word in own}
+    uses = Counter(word for word, _ in pairs)
+    firsts = {word for source in reading.sources for word in _words(source)[:1] if word.isalpha()}
+    if len(firsts & uses.keys()) >= FEWEST_SOURCES:
+        return True
+    is_series = len({re.sub(r"\d", "", source) for source in reading.sources}) == 1
+    for column in zip_longest(*([w for w in own if uses[w] > 1] for own in rests), fillvalue=""):
+        values = [*{*column} - {""}]
+        are_steps = _are_settings(values) or (is_series and _mostly(r"\d+$", values))
+        are_steps |= _mostly(r".*\d", values) and _explains(
+            cells.codes(pa.array(column))[0], scores
+        )
+        if len(values) >= FEWEST_SOURCES and not are_steps:
+            return True
+    return False
+
+
+def _explains(groups: Codes, scores: Floats) -> bool:
+    """Whether the groups account for most of the scores' variance."""
+    means = np.bincount(groups, scores) / np.bincount(groups)
+    return bool(2 * means[groups].var() > scores.var())
+
+
+def _are_settings(parts: list[str]) -> bool:
+    """Whether most are a number with a unit, as `500k`, or a numbered condition, as `qp32`."""
+    return _mostly(rf"(?i)([\d.]+[a-z]+|({'|'.join(headers.CONDITIONS)})\d+)$", parts)
+
+
+def _mostly(pattern: str, parts: list[str]) -> bool:
+    return _most(np.array([bool(re.match(pattern, part)) for part in parts]))
+
+
+def _most(are_so: cells.Mask) -> bool:
+    return bool(2 * are_so.sum() > len(are_so))
+
+
+def _words(name: str) -> list[str]:
+    """The first words of a path, parted by marks or capitals. A decimal point parts nothing."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.findall(r"(?:\d\.\d|[^\W_])+", spaced)[:_MOST_WORDS]
 
 
 def _patterns_of_copies(names: pa.Array) -> list[str]:
@@ -170,16 +250,19 @@ def _recurs(codes: Codes) -> cells.Mask:
     return np.bincount(codes)[codes] > 1
 
 
-def _without_ids(names: pa.Array) -> pa.Array:
+def _without_ids(names: pa.Array) -> tuple[pa.Array, cells.Mask]:
     """The names with 0 for each word that only one has, if they seem to be a ladder's.
 
     They do if they still differ, or if most lose a number with a unit, such as `1755k`.
+    Also which names have no such word.
     """
     parts = [re.split(r"([^\W_]+)", name) for name in names.to_pylist()]
     uses = Counter(chain.from_iterable(parts))
     masked = ["".join(part if uses[part] > 1 else "0" for part in each) for each in parts]
     rates = sum(bool(re.fullmatch(r"\d+[A-Za-z]+", part)) for part in uses if uses[part] == 1)
-    return pa.array(masked) if len({*masked}) == len(masked) or 2 * rates > len(names) else names
+    is_ladder = len({*masked}) == len(masked) or 2 * rates > len(names)
+    has_no_id = np.array([all(uses[part] > 1 for part in each) for each in parts])
+    return pa.array(masked) if is_ladder else names, has_no_id
 
 
 def _lack_one_ending(shorter: list[str], longer: list[str]) -> bool:

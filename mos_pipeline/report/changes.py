@@ -110,7 +110,7 @@ def _compare(work: Work, step: str, table: str, target: str) -> tuple[list[str],
 def _figures(outcome: Outcome) -> Iterator[tuple[str, str]]:
     """The sizes of the splits, and how well a model or each predictor does, as they are shown."""
     for row in [*getattr(outcome, "scores", ()), *getattr(outcome, "leaderboard", ())]:
-        for name, title in _FIGURES.items() if row["corpus"] == "all" else ():
+        for name, title in _FIGURES.items() if row["corpus"] == names.POOLED else ():
             yield f"{row.get('protocol') or row['predictor']} {title}", cell(row[name])
     for split in ("train", "val", "test") if "corpora" in outcome.tables else ():
         yield f"{split} clips", cell(outcome.counters[f"rows_{split}"])

@@ -11,6 +11,8 @@ CALIBRATION = "calibration"
 TRAINING_SET = "training_set"
 REPORT = "report"
 
+POOLED = "all"  # the results over all corpora
+
 UNIFIED_PARQUET = "unified_corpus.parquet"
 TRAINING_PARQUET = "training_set.parquet"
 

@@ -84,9 +84,12 @@ def test_sources_that_only_a_table_of_features_gives_are_refused_until_it_is_nam
     )
 
 
-def test_clips_that_the_second_table_lacks_are_named(project):
-    sources(opaque(project, STIMULI[1:], content_in_table="stimuli.csv"))
-    assert OPAQUE["clip"].iloc[-1] in project.warnings
+def test_clips_that_the_second_table_lacks_are_refused_unless_excluded(project):
+    lacking = OPAQUE["clip"].iloc[-1]
+    assert lacking in opaque(project, STIMULI[1:], content_in_table="stimuli.csv").refusal()
+    listed = project.write("exclude.txt", lacking)
+    opaque(project, STIMULI[1:], content_in_table="stimuli.csv", exclude=listed)
+    assert len(sources(project)) == 6
     assert "most names" in opaque(project, STIMULI[:6], content_in_table="stimuli.csv").refusal()
     headless = STIMULI.rename(columns={"scene": "what"})
     assert (

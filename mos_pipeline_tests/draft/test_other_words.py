@@ -348,9 +348,13 @@ def test_a_drafted_pattern_parts_no_source_however_many_words_its_names_have(pro
     damage = ["blur_1", "blur_2", "h264_crf_30", "packet_loss_5", "ref", "noise"][: 4 + seed % 3]
     clips = [(own, f"{own}_{each}.mp4") for own in sources for each in rng.choice(damage, 4, False)]
     table = pd.DataFrame({"clip": [name for _, name in clips], "mos": MOS})
-    pattern = only_entry(project, {"mos.csv": table})["content_in_name"]
+    entry = only_entry(project, {"mos.csv": table})
+    # Five kinds of damage may as well be five sources, so there the draft only offers its pattern.
+    assert ("content_in_name" in entry) == (len(damage) == 4)
+    [first, *_] = Lab(project).entry(table).read().source_offers
+    pattern = (first | entry)["content_in_name"]
     assert len({(own, re.search(pattern, name)[1]) for own, name in clips}) == len(SOURCES)
-    assert_is_the_test(project)
+    assert len({re.search(pattern, name)[1] for _, name in clips}) == len(SOURCES)
 
 
 def _duels(headers, sides):

@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 import pytest
+import scipy.io
 
 from mos_pipeline_tests.draft.folders import (
     CLIPS,
@@ -264,3 +265,24 @@ def test_a_column_that_groups_the_clips_under_an_unknown_header_is_asked_about(p
     assert entry["content_in_table" if is_beside else "columns"] == "???"
     project.draft = re.sub(r"\?{3} .*write (.*);.*", r"\1", project.draft)
     assert_is_the_test(project)
+
+
+def test_a_sheet_for_each_session_is_offered_as_a_list_of_sheets(project):
+    days = {"Day 1": NUMBERED.iloc[:, :3], "Day 2": NUMBERED.iloc[:, 3:]}
+    book = workbook(**{day: rows(LABELS.iloc[:, :2].join(own)) for day, own in days.items()})
+    first, _ = drafted(project, {"test.xlsx": book})["corpora"].values()
+    [lines] = re.findall(r"`(sheet: .*?)`", project.draft)
+    entry = first | offers(f"\n    {lines}")[0]
+    project.manifest(corpora={"lab": entry}).build("unified_corpus")
+    assert project.column("mos") == pytest.approx(25 * (MOS - 1))
+
+
+def test_a_column_of_text_in_the_labels_order_is_no_matrix_of_features(project):
+    project.write("labels.csv", LABELS)
+    scipy.io.savemat(project.data / "refs.mat", {"x": CLIPS["content"].to_numpy(object)})
+    assert "features" not in only_entry(project)
+
+
+def test_an_entry_is_not_named_like_the_pooled_results(project):
+    drafted(project, {"all.csv": LABELS.assign(vmaf=VMAF)})
+    assert project.build("evaluation_metrics").csv("evaluation/metrics")["n"].any()

@@ -23,7 +23,6 @@ from mos_pipeline.base.statistics import (
 from mos_pipeline.corpus import UnifiedOutcome
 from mos_pipeline.dataset.examples import (
     MIN_CLIPS,
-    POOLED,
     Clips,
     Examples,
     by_corpus,
@@ -45,7 +44,7 @@ from mos_pipeline.models.fitting.selection import (
     select_features,
     standard_error,
 )
-from mos_pipeline.store.names import UNIFIED, model_file
+from mos_pipeline.store.names import POOLED, UNIFIED, model_file
 from mos_pipeline.store.seals import fingerprint
 from mos_pipeline.store.step import Work
 from mos_pipeline.store.tables import describe_frame, write_csv
