@@ -17,6 +17,7 @@ from mos_pipeline.steps import Run, materialize
 from mos_pipeline.store.build import Folders
 
 ROOT = Path(__file__).parents[1]
+SAMPLE = ROOT / "data/sample"
 BIN = Path(sys.executable).parent
 MATERIALIZE = ["asset", "materialize", "-m", "mos_pipeline.definitions", "--select"]
 ONE_TO_FIVE = {"min": 1, "max": 5}

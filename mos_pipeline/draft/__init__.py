@@ -18,6 +18,7 @@ from mos_pipeline.store.build import Folders
 
 # With fewer, a test share of 0.2 leaves too little to judge a model on, or to fit it.
 _FEWEST_SOURCES = 5
+_MEASURED = ["vmaf", "psnr", "adm2", "motion2", *(f"vif_scale{scale}" for scale in range(4))]
 _METRICS_JUDGED = 6
 _UNUSED_SHOWN = 20
 
@@ -71,7 +72,10 @@ def _modelling(entries: list[Proposal]) -> Iterator[str]:
         yield "measure: {no_reference: true}"
     yield "splits: {val: 0.1, test: 0.2}  # shares of the sources"
     own = {} if blind or measured[0].has_features else {"features": sorted(common)}
-    yield from ("models:", f"  mine: {as_yaml(own)}  # predicts the score", "evaluations:")
+    why, settings = "predicts the score", [each.settings for each in measured]
+    if all("references" in it for it in settings) and any("features" in it for it in settings):
+        own, why = {"features": _MEASURED}, "`score` can measure these; {} adds the joined features"
+    yield from ("models:", f"  mine: {as_yaml(own)}  # {why}", "evaluations:")
     predictors = [*sorted(common, reverse=True)[:_METRICS_JUDGED], "mine"]
     yield f"  metrics: {{predictors: {as_yaml(predictors)}}}  # compared on the test clips"
 

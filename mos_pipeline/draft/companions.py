@@ -47,9 +47,9 @@ class Companions:
         self._add_lists(entry, near)
         if entry.settings.get("kind") == "votes":
             self._add_raters(entry, near)
+        self._add_videos(entry)
         self._add_features(entry, near, sizes)
         self._add_logs(entry)
-        self._add_videos(entry)
         entry.keep_metrics()
         if "kind" in entry.settings and entry.paths[1:] and "path" not in entry.unknown:
             # Files of votes or pairs are named by a glob, as more raters may come.
@@ -167,6 +167,8 @@ class Companions:
             if name in self.scored:  # only the metrics that stand beside the scores
                 usable &= {*sample.worded(headers.QUALITY_METRICS)}
                 usable -= {*sample.worded(headers.SUMMARIES)}
+            if "clips" in entry.settings and usable <= sample.test_settings():
+                usable = set()  # a model that needs them could not score a new video
             if (is_covering or has_parts) and usable and name not in entry.lists:
                 item: dict[str, object] = {}
                 if not has_parts and at not in sample.headed("src"):

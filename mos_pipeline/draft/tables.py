@@ -97,6 +97,12 @@ class Preview:
         found = {*self.worded(headers.METRICS)} & self.numbers.keys() - {*self.whole, *without}
         return [output_name(self.table.columns[at]) for at in found]
 
+    def test_settings(self) -> set[int]:
+        """The columns that say how clips were made or numbered, such as `qp`, `width` or `id`."""
+        worded = self.worded(headers.CONDITIONS | headers.SOURCES | headers.NOTES)
+        headed = self.headed("src", "width", "height", "framerate", "duration_s")
+        return {*worded, *headed} - {*self.worded(headers.QUALITY_METRICS)}
+
     def layouts(self) -> list[Layout]:
         """The ways in which the table may hold scores, the likeliest first."""
         binding, titles = self.binding, self.table.columns

@@ -2,11 +2,14 @@
 
 import io
 import re
+import shutil
 import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from mos_pipeline.models.scoring import score_videos
 from mos_pipeline_tests.draft.folders import (
     CLIPS,
     LABELS,
@@ -18,7 +21,7 @@ from mos_pipeline_tests.draft.folders import (
     log,
     only_entry,
 )
-from mos_pipeline_tests.project import BIN
+from mos_pipeline_tests.project import BIN, SAMPLE
 
 
 def videos(folder, names):
@@ -150,3 +153,32 @@ def test_two_commands_go_from_a_folder_to_a_judged_model(project):
     again = command("draft")
     assert (again.returncode, again.stdout) == (0, written)
     assert (project.data / "pipeline.yaml").read_text() == "# mine\n"
+
+
+@pytest.mark.slow
+def test_a_table_beside_the_videos_leaves_a_model_that_scores_new_ones(project):
+    shutil.copytree(SAMPLE / "videos", project.data / "videos")
+    sheet = pd.read_csv(SAMPLE / "studio.csv")
+    key = sheet[["clip"]].assign(qp=20 + np.arange(48) % 4 * 8, si=np.arange(48) // 4 + 0.5)
+    drafted(project, {"studio.csv": sheet, "key.csv": key})
+    project.build("model_mine")
+    encodes = [project.data / f"videos/encodes/cat_{rung}.mp4" for rung in ("high", "low")]
+    high, low = score_videos(project.out / "models/mine.onnx", encodes, SAMPLE / "videos/sources")
+    assert high > low + 10
+
+
+@pytest.mark.parametrize(
+    ("table", "is_measured"),
+    [
+        (CLIPS.assign(Bitrate_kbps=8000 - 100 * CLIPS["crf"], width=1920, no=range(48)), True),
+        (CLIPS.assign(sharpness=VMAF), False),
+    ],
+    ids=["the test's settings", "features"],
+)
+def test_videos_with_no_references_are_measured_unless_features_are_given(
+    project, table, is_measured
+):
+    files = {"scores.csv": LABELS, "clips.csv": table} | videos("enc/", CLIPS["clip"])
+    manifest = drafted(project, files)
+    assert ("measure" in manifest) == is_measured
+    assert ("features" in manifest["corpora"]["scores"]) != is_measured

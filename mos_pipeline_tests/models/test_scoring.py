@@ -17,10 +17,9 @@ from mos_pipeline.manifest import ModelFile
 from mos_pipeline.models.scoring import score_videos
 from mos_pipeline.video.decoding import Raw, Video
 from mos_pipeline.video.vmaf import Pair, measure_all
-from mos_pipeline_tests.project import ONE_TO_FIVE, ROOT, Project
+from mos_pipeline_tests.project import ONE_TO_FIVE, SAMPLE, Project
 from mos_pipeline_tests.video.backbones import write_weights
 
-SAMPLE = ROOT / "data/sample"
 ENCODES, SOURCES = SAMPLE / "videos/encodes", SAMPLE / "videos/sources"
 FOREIGN = SAMPLE / "regressor.onnx"
 NANO = ["adm2", "vif_scale2", "vif_scale3", "motion2"]
