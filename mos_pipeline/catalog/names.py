@@ -32,7 +32,7 @@ _PICTURES = "jpe?g|png|bmp|tiff?|webp|avif|heic|heif|jxl|jp2|j2k|p[gpn]m|exr|dpx
 CLIP_SUFFIX = rf"(?i)\.({_VIDEOS}|{_PICTURES})$"
 _CLIP_SUFFIXES = f"(?:{CLIP_SUFFIX.removesuffix('$')})+(/|$)"
 _ANY_SUFFIX = r"\.\d?[A-Za-z][A-Za-z\d]{0,3}$"
-_ORIGINAL = ("ref", "reference", "src", "source", "orig", "original")
+ORIGINAL = ("ref", "reference", "src", "source", "orig", "original")
 NO_CONTENT = ["", "na", "nan", "null", "none", "unknown"]
 
 
@@ -172,7 +172,7 @@ def find_references(files: pa.Array, index: NameIndex, sources: pa.Array) -> Pos
     if NO_MATCH not in found:
         return found
     plain, beginnings = stems(sources), dict[str, int]()
-    for word in _ORIGINAL:
+    for word in ORIGINAL:
         marked = index.find(pc.binary_join_element_wise(plain, word, "_"))
         found = np.where(found == NO_MATCH, marked, found)
     for at, file in enumerate(stems(files).to_pylist()):

@@ -89,9 +89,10 @@ def _refuse_unknown_sources(db: engine.Connection, shards: Sequence[Shard], work
     search can miss a very coarse encode.
     """
     for entry, shard in enumerate(shards):
+        own = "origin" if shard.outcome.has_contents_by_pattern else "coalesce(by_name, reference)"
         alone = f"""
             SELECT 1 FROM sourced GROUP BY source_id
-            HAVING count(if(entry = {entry}, coalesce(by_name, reference), origin)) = 0
+            HAVING count(if(entry = {entry}, {own}, origin)) = 0
                AND 1 IN (count(DISTINCT winner) FILTER (entry = {entry}),
                          count(DISTINCT clue) FILTER (entry = {entry}))
             LIMIT 1

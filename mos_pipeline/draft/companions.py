@@ -21,8 +21,8 @@ from mos_pipeline.draft.tables import MOST, Preview, file_words
 from mos_pipeline.features.joining import find_logs
 from mos_pipeline.ingest.doubts import as_yaml
 from mos_pipeline.ingest.lists import splits_by_file
+from mos_pipeline.ingest.name_patterns import FEWEST_SOURCES
 from mos_pipeline.ingest.selection import is_counted
-from mos_pipeline.ingest.sources import FEWEST_SOURCES
 from mos_pipeline.store.files import find_local
 
 Tables = dict[str, Preview]

@@ -17,14 +17,15 @@ from pydantic import ValidationError
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.statistics import Floats
 from mos_pipeline.catalog.headers import LISTING, QUALITY_METRICS, SETTINGS
-from mos_pipeline.catalog.names import NameIndex, content_keys, stems
+from mos_pipeline.catalog.names import ORIGINAL, NameIndex, content_keys, stems
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, likely_scale
 from mos_pipeline.draft.tables import Layout
 from mos_pipeline.ingest.binder import Binding
 from mos_pipeline.ingest.doubts import Doubt, Remedy
 from mos_pipeline.ingest.entry import Entry
+from mos_pipeline.ingest.name_parts import originals_in, pattern_for
 from mos_pipeline.ingest.shard import ShardFiles, build_shard, read_entry
-from mos_pipeline.ingest.sources import source_columns, usual_patterns
+from mos_pipeline.ingest.sources import source_columns
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.manifest.values import as_list
 from mos_pipeline.store.inputs import Inputs
@@ -283,16 +284,6 @@ class Proposal:
 def _pattern_by_videos(names: list[str], videos: Sequence[str]) -> str | None:
     """A pattern that gives most names the longest other video's stem that begins them."""
     files = stems(pa.array([Path(video).name for video in videos], pa.string())).to_pylist()
-    known, sources = set(files), {}
-    for name in names:
-        base = Path(name).name
-        starts = [base[: mark.start()] for mark in re.finditer(r"[_ .-]", Path(base).stem)]
-        if found := [start for start in starts if start.lower() in known]:
-            sources[name] = found[-1]
-    if 2 * len(sources) <= len(set(names)):
-        return None
-    for pattern in usual_patterns(pa.array(names)):
-        if all((m := re.search(pattern, name)) and m[1] == its for name, its in sources.items()):
-            return pattern
-    longest_first = sorted(sorted({*sources.values()}), key=len, reverse=True)
-    return f"(?:^|/)({'|'.join(map(re.escape, longest_first))})[_ .-]"
+    known = {*files, *(file.removesuffix(f"_{word}") for file in files for word in ORIGINAL)}
+    spans = originals_in(names, known)
+    return pattern_for(spans, is_exact=True) if 2 * len(spans) > len({*names}) else None

@@ -165,7 +165,8 @@ class Entry:
         names = stated if self.content_is_name else clips
         if pattern := self.settings.content_in_name:
             found = (re.search(pattern, name or "") for name in names.to_pylist())
-            named = pa.array([match[1] or None if match else None for match in found], pa.string())
+            parts = (next(filter(None, it.groups()), None) if it else None for it in found)
+            named = pa.array(parts, pa.string())
         elif self.settings.content_in_table:
             index, contents = self._content_table
             named = contents.take(pa.array(at := index.find(names), mask=at < 0))

@@ -130,7 +130,7 @@ def read_entry(entry: Entry, files: ShardFiles) -> Totals:
         identity.check_names(entry, files.rows, totals.rows_in)
     if totals.hashes_repeat_often:
         identity.check_hashes(entry, files.rows)
-    if totals.rows and settings.content_in_table:
+    if totals.rows and (settings.content_in_table or settings.content_in_name):
         entry.source_doubt = doubt_of_missing_contents(entry, files.rows)
     elif totals.rows and ("content" not in totals.kinds or entry.content_is_name):
         entry.source_doubt = source_doubt(entry, files.rows)

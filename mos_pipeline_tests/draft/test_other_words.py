@@ -350,7 +350,7 @@ def test_a_drafted_pattern_parts_no_source_however_many_words_its_names_have(pro
     table = pd.DataFrame({"clip": [name for _, name in clips], "mos": MOS})
     entry = only_entry(project, {"mos.csv": table})
     # Five kinds of damage may as well be five sources, so there the draft only offers its pattern.
-    assert ("content_in_name" in entry) == (len(damage) == 4)
+    assert ("content_in_name" in entry) == (len(damage) < 6)
     [first, *_] = Lab(project).entry(table).read().source_offers
     pattern = (first | entry)["content_in_name"]
     assert len({(own, re.search(pattern, name)[1]) for own, name in clips}) == len(SOURCES)

@@ -64,14 +64,16 @@ def test_references_give_the_sources_of_names_with_no_common_endings(project):
     assert re.search(entry["content_in_name"], names[0])[1] == "big_pier"
 
 
+@pytest.mark.parametrize("mark", ["", "_original"])
 @pytest.mark.parametrize("ending", ["_crf20", "_h264_crf20"])
-def test_a_source_whose_name_begins_with_anothers_gets_its_own_reference(project, ending):
-    names = CLIPS["clip"].str.replace("dune", "park_night").str.replace("_crf20", ending)
-    references = [name.replace("dune", "park_night") for name in REFERENCES]
+def test_a_source_whose_name_begins_with_anothers_gets_its_own_reference(project, ending, mark):
+    nights = {"dune": "park_night", "reef": "town_night"}
+    names = CLIPS["clip"].replace(nights | {"_crf20": ending}, regex=True)
+    references = [f"{nights.get(source, source)}{mark}.y4m" for source in SOURCES]
     files = videos("enc/", names) | videos("ref/", references)
     entry = only_entry(project, {"mos.csv": LABELS[["mos"]].assign(name=names), **files})
     found = [re.search(entry["content_in_name"], name)[1] for name in names]
-    assert found == CLIPS["content"].replace("dune", "park_night").tolist()
+    assert found == CLIPS["content"].replace(nights).tolist()
 
 
 def matrix(values):
