@@ -167,8 +167,10 @@ class Companions:
             if name in self.scored:  # only the metrics that stand beside the scores
                 usable &= {*sample.worded(headers.QUALITY_METRICS)}
                 usable -= {*sample.worded(headers.SUMMARIES)}
-            if "clips" in entry.settings and usable <= sample.test_settings():
+            if usable and usable <= sample.test_settings():
                 usable = set()  # a model that needs them could not score a new video
+                if is_covering and name in self.unused:
+                    self.unused[name] = "only settings; to learn from them, add it to `features`"
             if (is_covering or has_parts) and usable and name not in entry.lists:
                 item: dict[str, object] = {}
                 if not has_parts and at not in sample.headed("src"):

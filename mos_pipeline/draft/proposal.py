@@ -261,7 +261,7 @@ class Proposal:
 
     def _guess_scale(self, scores: Sequence[Floats]) -> None:
         """The range in the header, else a usual one that the scores leave in no doubt."""
-        ask = "Give the ends of the scale, as in {min: 0, max: 10}"
+        ask = "Give the ends of the scale that the raters used, as {min: …, max: …}"
         if not scores:
             return self.guess("scale", self.settings["scale"], ask, is_sure=False)
         low, middle, high = np.nanquantile(np.concatenate(scores), [0, 0.5, 1])

@@ -8,7 +8,7 @@ import posixpath
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations, permutations
+from itertools import chain, combinations, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,8 @@ _FIELDS["vote"] = headers.VOTE_FIELDS["mos"]
 MOST = 0.5  # the share of names that must match
 _MOST_COLUMNS = 50  # to sample of a file that a program wrote
 _MOST_NAMES = 12  # columns of text, among which pairs are looked for
+_ROWS_COMPARED = 200
+_BY_RATER = "a row for each rater, and a column for each clip"
 
 
 class Layout(NamedTuple):
@@ -108,10 +110,11 @@ class Preview:
         binding, titles = self.binding, self.table.columns
         clips = [at for at in self.cells if is_clip_file(clip_in_header(titles[at]))]
         if clips[1:]:
-            return [self._votes(clips, "a row for each rater, and a column for each clip")]
+            return [self._votes(clips, _BY_RATER)]
         if (pairs := self._pairs()) is not None:
             return [Layout({"kind": "pairs"} | pairs, "each row compares two clips")]
-        known = {*self.headed(*_FIELDS), *self.worded(headers.SETTINGS)}
+        ladders = chain(*numbered_series(self.table, self.whole))  # park_qp22, park_qp27
+        known = {*self.worded(headers.SETTINGS)}.difference(ladders).union(self.headed(*_FIELDS))
         free = [at for at in self.numbers if at not in known]
         headed = {*self.headed("mos", "vote"), *self.worded({"mos", "dmos"})} & self.numbers.keys()
         is_scored = bool(headed or {*self.worded(headers.SCORES)} & {*free})
@@ -124,8 +127,12 @@ class Preview:
         most = max(map(binding.distinct, names), default=0)
         repeats = 0 < 2 * most <= size
         raters = self.headed("rater") or (repeats and self.worded(headers.RATERS))
-        if raters and binding.distinct(raters[0]) == size and not (free[2:] or self.headed("src")):
+        is_by_rater = raters and binding.distinct(raters[0]) == size
+        if is_by_rater and not (free[2:] or self.headed("src")):
             return []  # a row about each rater
+        rows = np.transpose([self.numbers[at][:_ROWS_COMPARED] for at in panel])
+        if (is_by_rater or self.worded(headers.PERSONAL)) and _agree_as_raters([*rows]):
+            return [self._votes(panel, _BY_RATER, clips=panel)]
         series = numbered_series(self.table, free) if self.table.has_header else []
         numbered = [each for each in series if binding.words(each[0]) <= headers.RATER_SERIES]
         if numbered or _agree_as_raters([self.numbers[at] for at in panel]):
@@ -144,15 +151,18 @@ class Preview:
         has_votes = any(not is_note(titles[at]) for at in free)
         return [votes, labels] if is_scored else [votes] * has_votes
 
-    def _votes(self, panel: list[int], why: str) -> Layout:
+    def _votes(self, panel: list[int], why: str, **columns: object) -> Layout:
         given = [self.numbers[at] for at in panel if at in self.numbers]
-        return Layout({"kind": "votes"}, why, given)
+        settings = self.binding.offer("", False, (), **columns).settings
+        return Layout({"kind": "votes"} | settings, why, given)
 
     def _pairs(self) -> dict[str, Any] | None:
         """If the rows are comparisons, the columns that only their values show."""
         binding, few, found = self.binding, self.text[:_MOST_NAMES], {}
         for a, b, winner in permutations(few, 3):
-            rows = zip(*(self.cells[at][:200].to_pylist() for at in (a, b, winner)), strict=True)
+            rows = zip(
+                *(self.cells[at][:_ROWS_COMPARED].to_pylist() for at in (a, b, winner)), strict=True
+            )
             won = [(name == first, name == second) for first, second, name in rows]
             if a < b and np.any(won, axis=0).all() and np.mean(np.sum(won, axis=1) == 1) > 0.9:
                 found = {"a": a, "b": b, "winner": winner}

@@ -205,8 +205,14 @@ class _VoteTable:
         is_telling = alike[2:] and len(self._numbers[0]) * len(alike) > _CELLS_BY_CHANCE
         if is_telling and alike[-1] in unknown and self._sums_up(alike[-1], alike[:-1]):
             alike.pop()
-        likely = [at for at in alike if at in voters or not self._is_factor(at)]
-        panels = [voters, *(series if series[1:] else []), likely, every]
+        likely = [
+            at for at in alike if at in voters or keys == ["clips"] or not self._is_factor(at)
+        ]
+        parts = series if series[1:] else []  # of clips, each may be just one source's ladder
+        panels = [
+            voters,
+            *([likely, every, *parts] if "clips" in keys else [*parts, likely, every]),
+        ]
         fewer = ([at for at in every if at != out] for out in (unknown or voters)[:_MOST_LEFT_OUT])
         matching = [each for each in (*panels, *fewer) if self._has_the_mean(each)][:1]
         is_clear = likely == alike == (voters or alike) and mean is None and not series[1:]

@@ -422,3 +422,22 @@ def test_raters_files_of_several_types_are_listed_without_the_manifest(project):
     sheets = [own[["clip", "vote"]] for _, own in LONG.groupby("rater")]
     only_entry(project, {f"s{at}.{'csv' if at else 'xlsx'}": own for at, own in enumerate(sheets)})
     assert set(assert_is_the_test(project)["n_ratings"]) == {6}
+
+
+@pytest.mark.parametrize("header", ["{}", "Rate the quality [{}]"])
+@pytest.mark.parametrize(
+    "about",
+    [{"Subject": range(1, 7)}, {"Participant": RATERS, "Age": 30}, {"Timestamp": "2026/03/02"}],
+)
+def test_a_row_for_each_rater_is_drafted_when_the_clips_are_no_files(project, about, header):
+    clips = [header.format(name.removesuffix(".mp4")) for name in CLIPS["clip"]]
+    table = pd.DataFrame(about, range(6)).join(pd.DataFrame(VOTES.T, columns=clips))
+    drafted(project, {"votes.csv": table})
+    assert_is_the_test(project)
+
+
+def test_all_the_clips_are_offered_before_those_of_one_source(project):
+    clips = CLIPS["clip"].str.replace("crf", "").str.removesuffix(".mp4").tolist()
+    table = pd.DataFrame(VOTES.T, columns=clips).assign(Timestamp="2026/03/02")
+    [first, *_] = offers(Lab(project).entry(table, kind="votes").refusal())
+    assert first["columns"]["clips"] == clips

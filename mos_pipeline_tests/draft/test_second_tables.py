@@ -142,7 +142,7 @@ def test_the_sheets_of_a_workbook_are_tables_of_their_own(project):
     book = workbook(Notes=notes, MOS=rows(SCORES), Stimuli=rows(STIMULI), Metrics=rows(metrics))
     entry = only_entry(project, {"study.xlsx": book})
     assert entry["sheet"] == "MOS"
-    assert {"path": "study.xlsx", "sheet": "Metrics"} in entry["features"]
+    assert entry["features"] == {"path": "study.xlsx", "sheet": "Metrics"}
     assert "study.xlsx[Notes]" in project.draft.split("Not used")[1]
     assert_is_the_test(project)
 

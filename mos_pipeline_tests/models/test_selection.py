@@ -41,7 +41,7 @@ def panel(raters, missing=0.0):
 def test_a_rounded_score_under_another_name_is_left_out(tmp_path):
     project = Project(tmp_path, CASES / "score-as-feature").build("model_m")
     assert project.outcome("model_m").card["features"] == ["sharp", "noise"]
-    assert "label (so close to mos that it must be a copy)" in project.warnings
+    assert "label (so close to mos that it may be a copy)" in project.warnings
 
 
 def test_a_sheet_of_votes_joined_to_itself_has_no_feature(tmp_path):

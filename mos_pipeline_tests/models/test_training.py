@@ -137,7 +137,7 @@ def test_joined_copies_of_the_score_are_not_features(project):
     )
     labs(project, features={"lab": joined}, models={"m": {}}).build("model_m")
     assert card(project)["features"] == FEATURES
-    assert "y (so close to mos that it must be a copy), mosaic (constant)" in project.warnings
+    assert "y (so close to mos that it may be a copy), mosaic (constant)" in project.warnings
 
 
 def test_a_target_with_frames_is_learnt_by_frame_and_never_from_itself(project):

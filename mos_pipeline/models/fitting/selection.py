@@ -145,7 +145,7 @@ def _flaws(
         is_copy = _is_linear_within(rows, scores, clips.sources[examples.clip[at]])
         for column in np.flatnonzero(flaws == ""):
             if is_copy[column] or _is_copy(rows[:, column], scores, noise):
-                flaws[column] = f"so close to {target} that it must be a copy"
+                flaws[column] = f"so close to {target} that it may be a copy"
         if not is_subjective:
             continue
         _require_right_direction(corpus, features, rows, scores)
