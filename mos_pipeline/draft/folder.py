@@ -59,6 +59,7 @@ class Survey:
         # Votes say more than their means, and a MOS more than a score.
         found.sort(key=lambda e: ("kind" not in e.settings, _score(e) != "mos", -len(e.clips)))
         self.entries: list[Proposal] = []
+        lists = {proposal: self._table_of_names(proposal) for proposal in found}
         others = Companions(self._tables, self._scored, self._logs, self._videos, self.unused, out)
         for proposal in found:
             others.add_sources(proposal)
@@ -71,6 +72,12 @@ class Survey:
                 )
                 small.guess("path", small.settings["path"], why, is_sure=False)
         for entry in self.entries:
+            if names := lists[entry]:
+                why = (
+                    f"{entry.paths[0]} has no names, and {names} has one for each row. Save both "
+                    "as one table, or delete this entry; if they are other clips, give its path"
+                )
+                entry.guess("path", entry.settings["path"], why, is_sure=False)
             others.add_all(entry, [len(each.clips) for each in self.entries])
 
     def _open(self, names: list[str]) -> Iterator[tuple[str, Preview]]:
@@ -163,6 +170,18 @@ class Survey:
             if not proposal.is_assumed and (not way.settings or "rater" in roles):
                 return proposal
         return tried[0]
+
+    def _table_of_names(self, proposal: Proposal) -> str | None:
+        """For scores with no names, and so no sources, a table with as many names as rows."""
+        own = self._tables[proposal.tables[0]]
+        if own.text or own.table.has_header:
+            return None
+        size = max(map(len, own.cells.values()))
+        for name, other in self._tables.items():
+            first_line = other.table.has_header and not other.numbers  # a list has no header
+            if any(len(other.cells[at].unique()) in (size, size - first_line) for at in other.text):
+                return name
+        return None
 
     def _admit(self, new: Proposal) -> None:
         """Make a table an entry, unless it repeats one, continues one, or anchors its pairs."""

@@ -286,3 +286,12 @@ def test_a_column_of_text_in_the_labels_order_is_no_matrix_of_features(project):
 def test_an_entry_is_not_named_like_the_pooled_results(project):
     drafted(project, {"all.csv": LABELS.assign(vmaf=VMAF)})
     assert project.build("evaluation_metrics").csv("evaluation/metrics")["n"].any()
+
+
+@pytest.mark.parametrize("columns", [["video"], ["mos", "video"]], ids=["as LIVE", "as TID2013"])
+def test_scores_whose_names_are_in_another_file_are_not_taken_without_them(project, columns):
+    scores = SCORES[["video"]].assign(mos=MOS)
+    plain = {"sep": " ", "header": False, "index": False}
+    files = {"mos.txt": scores["mos"].to_csv(**plain), "names.txt": scores[columns].to_csv(**plain)}
+    assert drafted(project, files)["corpora"]["mos"]["path"] == "???"
+    assert "names.txt has one for each row" in project.draft
