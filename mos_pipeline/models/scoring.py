@@ -1,7 +1,7 @@
 """Scoring videos that have no label: measuring what a model needs, as it was in training."""
 
-import re
 from collections.abc import Sequence
+from itertools import combinations_with_replacement, permutations
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,10 @@ from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.parallel import log, with_progress
 from mos_pipeline.base.statistics import Floats
 from mos_pipeline.catalog.feature_names import output_name
-from mos_pipeline.catalog.names import NameIndex, find_references, is_clip_file
+from mos_pipeline.catalog.names import AMBIGUOUS, NameIndex, find_references, is_clip_file
 from mos_pipeline.features.merging import Chunk
 from mos_pipeline.features.provenance import LIBVMAF_FEATURE, MeasuredWith
+from mos_pipeline.ingest.name_parts import words_in
 from mos_pipeline.manifest import ModelFile
 from mos_pipeline.models.card import NO_BETTER
 from mos_pipeline.models.loading import LoadedModel, load_model
@@ -40,8 +41,8 @@ def score_videos(
         model: An ONNX file with its JSON beside it, or a `ModelFile` that says how to feed one.
         videos: The file or files to score.
         reference: The original of all the videos, or a folder of originals. There, a video's is
-            the one with the longest stem that begins its name, or else the only one that begins
-            alike. A no-reference model needs none.
+            the one with the longest stem that begins its name, or else the one that other words
+            of its name, or its folder, name. A no-reference model needs none.
         raw: The geometry of every .yuv file, as in `Raw(1920, 1080, "yuv420p")`.
 
     Returns:
@@ -137,18 +138,19 @@ def _compare(
 
 
 def _original(video: Path, folder: Path, originals: Sequence[Path]) -> Path | VideoError:
-    """The file with the longest stem that begins the video's name, or else as a run finds it."""
+    """The file with the longest stem that begins the video's name, or else one that it names."""
     fitting = [path for path in originals if video.name.startswith(path.stem)]
-    if originals and not fitting:
-        files = pa.array([path.name for path in originals])
-        starts = [video.name[: mark.start()] for mark in re.finditer("[_ .-]", video.name)]
-        found = find_references(files, NameIndex(files, are_files=True), pa.array(starts, "string"))
-        fitting = [originals[at] for at in found[found >= 0][-1:]]
     others = [path for path in fitting if path.resolve() != video.resolve()]
     longest = max((len(path.stem) for path in fitting), default=0)
     # Where encodes lie among the originals, the longest stem could be another encode's.
     best = others if others != fitting else [path for path in fitting if len(path.stem) == longest]
-    if len(best := best or fitting) == 1:
+    if not best:
+        best, is_unclear = _named_in(video.stem, originals, video)
+        best = best or _named_in(video.absolute().parent.name, originals, video)[0]
+        if fitting and not (best or is_unclear):
+            log.warning("%s is among the originals, so it is compared with itself.", video)
+            return video
+    if len(best) == 1:
         return best[0]
     if not video.is_file():
         return VideoError("No such file. Name each video, as in new/*.mp4.")
@@ -156,8 +158,22 @@ def _original(video: Path, folder: Path, originals: Sequence[Path]) -> Path | Vi
         f"Its reference could be any of {some(map(str, best))}. Give one with --reference, or a "
         "folder that has only the originals."
         if best
-        else f"No video in {folder} has a name that begins this one's. Give one with --reference."
+        else f"No video in {folder} is named as its original. Give one with --reference."
     )
+
+
+def _named_in(text: str, originals: Sequence[Path], video: Path) -> tuple[list[Path], bool]:
+    """The other files that some words of the text name, and whether any words fit several."""
+    words = words_in([text])[text]
+    parts = [text[a.start() : b.end()] for a, b in combinations_with_replacement(words, 2)]
+    files = pa.array([path.name for path in originals], pa.string())
+    places = find_references(files, NameIndex(files, are_files=True), pa.array(parts, pa.string()))
+    found = {originals[at]: part for part, at in zip(parts, places, strict=True) if at >= 0}
+    found = {path: part for path, part in found.items() if path.resolve() != video.resolve()}
+    rest = {path: len(path.stem) - len(part) for path, part in found.items()}
+    # `park_joy` hides `park`, unless less of its file's name is accounted for.
+    hidden = {a for a, b in permutations(found, 2) if found[a] in found[b] and rest[b] <= rest[a]}
+    return [path for path in found if path not in hidden], AMBIGUOUS in places
 
 
 def _predict(model: LoadedModel, names: Sequence[str], features: Features) -> float | VideoError:

@@ -186,3 +186,38 @@ def test_an_original_with_tags_in_its_name_is_found_as_in_training(tmp_path):
         shutil.copy(source, tmp_path / f"{source.stem}_128x96_25fps.mp4")
     encode = ENCODES / "cat_low.mp4"
     assert score_videos(FOREIGN, encode, tmp_path) == score_videos(FOREIGN, encode, SOURCES)
+
+
+@pytest.mark.parametrize(
+    ("name", "original"),
+    [
+        ("x264_cat_crf40.mp4", "cat.mp4"),
+        ("X264Cat-500k.mp4", "cat_1080p.mp4"),
+        ("cat/crf40.mp4", "cat.mp4"),
+        ("hevc_grass_cat_40.mp4", "grass_cat.mp4"),
+        ("sources/x264_cat_crf40.mp4", "cat.mp4"),
+        ("sources/cat_crf40.mp4", "cat_ref.mp4"),
+    ],
+)
+def test_an_original_is_found_anywhere_in_the_name(tmp_path, name, original):
+    shutil.copytree(SOURCES, sources := tmp_path / "sources")
+    (sources / "cat.mp4").rename(sources / original)
+    (video := tmp_path / name).parent.mkdir(exist_ok=True)
+    shutil.copy(encode := ENCODES / "cat_low.mp4", video)
+    assert score_videos(FOREIGN, video, sources) == score_videos(FOREIGN, encode, SOURCES)
+
+
+@pytest.mark.parametrize("name", ["x264_grass_cat_720p.mp4", "sources/cat_crf40.mp4"])
+def test_an_original_in_doubt_is_not_guessed_and_is_never_the_encode_itself(tmp_path, name):
+    shutil.copytree(SOURCES, sources := tmp_path / "sources")
+    (sources / "cat.mp4").rename(sources / "cat_1080p.mp4")
+    shutil.copy(ENCODES / "cat_low.mp4", tmp_path / name)
+    [result] = score_videos(FOREIGN, tmp_path / name, sources)
+    assert "--reference" in result.cause
+
+
+@pytest.mark.parametrize("name", ["cat.mp4", "cat_ref.mp4"])
+def test_an_original_among_its_encodes_is_its_own_reference(tmp_path, name):
+    video = shutil.copy(SOURCES / "cat.mp4", tmp_path / name)
+    shutil.copy(ENCODES / "cat_low.mp4", tmp_path)
+    assert score_videos(FOREIGN, video, tmp_path) == score_videos(FOREIGN, video, video)
