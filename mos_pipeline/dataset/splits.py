@@ -66,7 +66,7 @@ def compute(work: Work, shares: Splits | None) -> SplitsOutcome:
             FROM assigned ORDER BY position
         """)
         write_parquet(target, rows)
-        outcome = _describe(db, shares)
+        outcome = _describe(db, shares, shards)
         outcome.history.counters = {f"clips_moved_{cause}": 0 for cause in _CAUSES}
         if finished != previous:
             is_disturbed = _compare(db, finished, work.outputs.finished(names.SPLITS), shares)
@@ -279,14 +279,18 @@ def _record_moves(db: engine.Connection, work: Work, outcome: Outcome) -> None:
         write_parquet(work.stage(_MOVES, is_history=True), moves)
 
 
-def _describe(db: engine.Connection, shares: Splits | None) -> SplitsOutcome:
+def _describe(
+    db: engine.Connection, shares: Splits | None, shards: Sequence[Shard]
+) -> SplitsOutcome:
+    unsaid = [at for at, shard in enumerate(shards) if not shard.outcome.has_distinct_sources]
     per_split = ", ".join(f"count(*) FILTER (split = '{name}') AS {name}" for name in SPLITS)
     query = f"""
         SELECT corpus_source AS corpus, count(DISTINCT source_id) AS sources, {per_split},
                count(*) FILTER (official_test) AS official_test,
                count(*) FILTER (split = 'test' AND claim = 'test' AND NOT official_test)
                    AS moved_to_test,
-               bool_and(NOT has_origin AND starts_with(source_id, '{OWN}')) AS is_blind
+               bool_and(NOT has_origin AND starts_with(source_id, '{OWN}'))
+                   AND bool_or(entry IN {unsaid}) AS is_blind
         FROM assigned WHERE position = winner GROUP BY 1 ORDER BY min(position)
     """
     corpora = db.sql(query).to_arrow_table().to_pylist()

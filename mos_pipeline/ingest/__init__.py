@@ -12,4 +12,5 @@ class ShardOutcome(Outcome):
     # The entry as YAML, if its clips seem to share sources that no setting gives.
     entry_without_sources: str | None = None
     has_contents_by_pattern: bool = False  # which a name of another shape may mislead
+    has_distinct_sources: bool = False  # as `content_in_name: false` says
     extra_columns: dict[str, str] = {}  # the type of each column beyond the fixed ones

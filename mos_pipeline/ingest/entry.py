@@ -58,6 +58,7 @@ class Entry:
         self.source_doubt: Doubt | None = None  # raised only for a step that needs sources
         self.outcome = ShardOutcome(name=name, is_present=bool(self.files))
         self.outcome.has_contents_by_pattern = bool(settings.content_in_name)
+        self.outcome.has_distinct_sources = settings.content_in_name is False
         self.remedies: dict[str, Remedy] = {}  # by reason, what would keep dropped rows
         self.lists = {
             key: NameList(name, settings, key, inputs)

@@ -154,6 +154,13 @@ def test_too_few_sources_and_no_source_information_are_warned_of(project):
     assert "youtube-ugc has no source information" in project.warnings
 
 
+def test_an_entry_that_says_it_shares_no_source_is_not_warned_of_them(project):
+    entry = {"path": project.write("a.jsonl", clips(99)), "scale": {"min": 1, "max": 5}}
+    for said, is_warned in (({}, True), ({"content_in_name": False}, False)):
+        project.manifest(corpora={"mine": entry | said}, splits={}).run()
+        assert ("has no source information" in project.warnings) == is_warned
+
+
 def test_the_check_finds_a_leak(project):
     project.write("t.parquet", pd.DataFrame({"source_id": ["s", "s"], "split": ["train", "test"]}))
     with pytest.raises(Refusal, match="more than one split: s"):
