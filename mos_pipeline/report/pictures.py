@@ -4,10 +4,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mos_pipeline.base.outcome import Records
-from mos_pipeline.dataset.near_duplicates.pictures import frame_at
 from mos_pipeline.store.names import UNIFIED_PARQUET
 from mos_pipeline.store.step import Work
-from mos_pipeline.video.cache import video_files
+from mos_pipeline.video.cache import frame_at, video_files
 from mos_pipeline.video.decoding import RAW_FIELDS
 
 

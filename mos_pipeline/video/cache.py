@@ -4,6 +4,8 @@ The source code is not part of the key, because measuring a corpus again can tak
 tests pin each method's results, and fail if they change while its number does not.
 """
 
+import base64
+import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
@@ -17,13 +19,15 @@ from mos_pipeline.store.cache import Cache
 from mos_pipeline.store.files import InputFile, LocalFile
 from mos_pipeline.store.inputs import Inputs
 from mos_pipeline.video import decoding
-from mos_pipeline.video.decoding import Analysis, Raw, Video, VideoError, probe
+from mos_pipeline.video.decoding import Analysis, Raw, Video, VideoError, frames, probe
 from mos_pipeline.video.worker import analyse_all
 
 # What begins a stored failure. Raise its number when a check is eased, to judge those videos again.
 _ANY_FAILED, FAILED = b"cause:", b"cause:2:"
 # Clips to a part, for a worker on another machine or a download: enough to keep its cores busy.
 PART_CLIPS = 24
+_THUMBNAIL, _JPEG_QUALITY = 160, 60  # of the report's pictures
+_ROUNDING = 1e-3  # seconds by which a stated time may be off
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
@@ -151,3 +155,20 @@ def on_local_copies(
             yield start + at, result
         for file in {video.file for item in part for video in item}:
             file.release()
+
+
+def frame_at(cache: Cache, video: VideoFile, seconds: float) -> str | None:
+    """The frame at this time, or the last, as a cached JPEG in base64. None if decoding fails."""
+
+    def jpeg(local: Video) -> bytes:
+        for frame in frames(local):
+            if frame.time > seconds - _ROUNDING:
+                break
+        picture = frame.to_image()  # type: ignore[no-untyped-call]
+        picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
+        picture.save(file := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY, optimize=True)
+        return file.getvalue()
+
+    found = VideoCache(cache, "frame", _THUMBNAIL, seconds).fetch(video, jpeg)
+    video.file.release()
+    return base64.b64encode(found).decode() if isinstance(found, bytes) else None

@@ -22,7 +22,6 @@ from mos_pipeline.corpus.shards import Shard, create_shard_rows, upstream_shards
 from mos_pipeline.dataset.clues import create_dropped_tests
 from mos_pipeline.dataset.near_duplicates import search
 from mos_pipeline.dataset.near_duplicates.fingerprint import FINGERPRINT, FRAME
-from mos_pipeline.dataset.near_duplicates.pictures import frame_at
 from mos_pipeline.dataset.sources import source_codes
 from mos_pipeline.manifest import Corpus
 from mos_pipeline.store import seals
@@ -31,7 +30,7 @@ from mos_pipeline.store.inputs import Inputs
 from mos_pipeline.store.names import DECISIONS, FOOTAGE_LINKS
 from mos_pipeline.store.step import Work
 from mos_pipeline.store.tables import describe_parquet, write_rows
-from mos_pipeline.video.cache import VideoCache, VideoFile, analyse_missing, video_files
+from mos_pipeline.video.cache import VideoCache, VideoFile, analyse_missing, frame_at, video_files
 from mos_pipeline.video.decoding import RAW_FIELDS
 
 _PAIRS = "near_duplicates.parquet"
