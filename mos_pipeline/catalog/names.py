@@ -32,7 +32,6 @@ _PICTURES = "jpe?g|png|bmp|tiff?|webp|avif|heic|heif|jxl|jp2|j2k|p[gpn]m|exr|dpx
 CLIP_SUFFIX = rf"(?i)\.({_VIDEOS}|{_PICTURES})$"
 _CLIP_SUFFIXES = f"(?:{CLIP_SUFFIX.removesuffix('$')})+(/|$)"
 _ANY_SUFFIX = r"\.\d?[A-Za-z][A-Za-z\d]{0,3}$"
-ORIGINAL = ("ref", "reference", "src", "source", "orig", "original")
 NO_CONTENT = ["", "na", "nan", "null", "none", "unknown"]
 
 
@@ -164,25 +163,6 @@ class NameIndex:
 
         found[found >= 0] = known.first[found[found >= 0]]
         return found[asked.which]
-
-
-def find_references(files: pa.Array, index: NameIndex, sources: pa.Array) -> Positions:
-    """Each source's file in `index`; else as in `park_ref`; else the only one like `park_hd`."""
-    found = index.find(sources)
-    if NO_MATCH not in found:
-        return found
-    plain, beginnings = stems(sources), dict[str, int]()
-    for word in ORIGINAL:
-        marked = index.find(pc.binary_join_element_wise(plain, word, "_"))
-        found = np.where(found == NO_MATCH, marked, found)
-    for at, file in enumerate(stems(files).to_pylist()):
-        name = file.rpartition("/")[2] if is_clip_file(files[at].as_py() or "") else ""
-        for mark in re.finditer("[_ -]", name):
-            start = name[: mark.start()]
-            beginnings[start] = AMBIGUOUS if start in beginnings else at
-    begun = [beginnings.get(source, NO_MATCH) for source in plain.to_pylist()]
-    # A file that is one source's by its whole name is no other's.
-    return np.where((found == NO_MATCH) & ~np.isin(begun, found[found >= 0]), begun, found)
 
 
 def might_match(names: pa.Array, others: pa.Array, corpus: str | None = None) -> cells.Mask:

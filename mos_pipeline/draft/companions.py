@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +16,14 @@ import pyarrow.compute as pc
 
 from mos_pipeline.base.errors import some
 from mos_pipeline.catalog import headers
-from mos_pipeline.catalog.names import AMBIGUOUS, NameIndex, find_references
+from mos_pipeline.catalog.names import AMBIGUOUS, NameIndex, Positions, stems
 from mos_pipeline.draft.proposal import Proposal
 from mos_pipeline.draft.tables import MOST, Preview, file_words
 from mos_pipeline.features.joining import find_logs
+from mos_pipeline.features.originals import MARKS, find_references
 from mos_pipeline.ingest.doubts import as_yaml
 from mos_pipeline.ingest.lists import splits_by_file
+from mos_pipeline.ingest.name_parts import copies_of, originals_in, pattern_for, texts_of
 from mos_pipeline.ingest.name_patterns import FEWEST_SOURCES
 from mos_pipeline.ingest.selection import is_counted
 from mos_pipeline.store.files import find_local
@@ -57,7 +60,7 @@ class Companions:
 
     def add_sources(self, entry: Proposal) -> None:
         """Find the entry's sources, if need be in a table that lists its clips beside them."""
-        if name := entry.add_sources(self.videos, self._source_tables(entry)):
+        if name := entry.add_sources(self._source_tables(entry), partial(self._by_videos, entry)):
             self.unused.pop(name, None)
         elif entry.lacks_sources:
             self._ask_for_sources(entry)
@@ -217,15 +220,10 @@ class Companions:
 
     def _add_videos(self, entry: Proposal) -> None:
         """The encodes are the files named like the clips, and the references like their sources."""
-        paths, clips = pa.array(self.videos, pa.string()), entry.clips.names
-        files = NameIndex(paths, None, entry.name, are_files=True)
-        encodes = files.find(clips, entry.clips.contents)
-        others = pc.if_else(np.isin(np.arange(len(paths)), encodes), "", paths)
-        sources = pc.coalesce(entry.clips.references, entry.clips.contents)
-        sources = sources.drop_null().unique()
+        sources = pc.coalesce(entry.clips.references, entry.clips.contents).drop_null().unique()
         for key, names, found in (
-            ("clips", clips, encodes),
-            ("references", sources, find_references(others, files, sources)),
+            ("clips", entry.clips.names, self._encodes(entry)),
+            ("references", sources, self._references(entry, sources)),
         ):
             if (found == AMBIGUOUS).sum() > (found >= 0).sum():
                 why = f"several files are named like {names[np.argmax(found == AMBIGUOUS)]}"
@@ -239,6 +237,36 @@ class Companions:
             for name in matched:
                 self.unused.pop(name, None)
         entry.metrics |= {"vmaf", "psnr"}
+        return None
+
+    def _encodes(self, entry: Proposal) -> Positions:
+        files = NameIndex(pa.array(self.videos, pa.string()), None, entry.name, are_files=True)
+        return files.find(entry.clips.names, entry.clips.contents)
+
+    def _references(self, entry: Proposal, sources: pa.Array) -> Positions:
+        paths = pa.array(self.videos, pa.string())
+        sizes = [(entry.inputs.folder / video).stat().st_size for video in self.videos]
+        is_rated = np.isin(np.arange(len(paths)), self._encodes(entry))
+        return find_references(paths, sizes, ".", sources, is_rated, is_guess=True)
+
+    def _by_videos(self, entry: Proposal, names: list[str], offers: list[str]) -> str | None:
+        """A pattern that gives most names a source for which there is a video."""
+        if not self.videos:
+            return None
+        rated = {*self._encodes(entry)}
+        files = [Path(video).name for at, video in enumerate(self.videos) if at not in rated]
+        plain = stems(pa.array(files, pa.string())).to_pylist()
+        known = {file.removesuffix(f"_{word}") for file in plain for word in MARKS}
+        if 2 * len(originals_in(names, known)) > len({*names}):
+            spans = originals_in(names, known, or_whole=True)
+            offers = [pattern_for(spans, is_exact=True) or "", *offers]
+        copies = copies_of(names)
+        if 2 * len({*texts_of(copies)}) <= len(copies):  # The originals were rated too.
+            offers = [*offers, pattern_for(copies, is_exact=True) or ""]
+        for pattern in filter(None, offers):
+            sources = {found[1] for found in map(re.compile(pattern).search, names) if found}
+            if 2 * (self._references(entry, pa.array(sources)) >= 0).sum() > len(sources):
+                return pattern
         return None
 
 

@@ -1,11 +1,10 @@
 """One entry of the draft: read as a run would, taking the likeliest offer of each refusal."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -17,13 +16,12 @@ from pydantic import ValidationError
 from mos_pipeline.base.errors import Refusal
 from mos_pipeline.base.statistics import Floats
 from mos_pipeline.catalog.headers import LISTING, QUALITY_METRICS, SETTINGS
-from mos_pipeline.catalog.names import ORIGINAL, NameIndex, content_keys, stems
+from mos_pipeline.catalog.names import NameIndex, content_keys
 from mos_pipeline.catalog.scales import SCALE_CONVERSIONS, likely_scale
 from mos_pipeline.draft.tables import Layout
 from mos_pipeline.ingest.binder import Binding
 from mos_pipeline.ingest.doubts import Doubt, Remedy
 from mos_pipeline.ingest.entry import Entry
-from mos_pipeline.ingest.name_parts import originals_in, pattern_for
 from mos_pipeline.ingest.shard import ShardFiles, build_shard, read_entry
 from mos_pipeline.ingest.sources import source_columns
 from mos_pipeline.manifest import Corpus
@@ -158,11 +156,14 @@ class Proposal:
                 self.guess(key, value, remedy.when)
 
     def add_sources(
-        self, videos: Sequence[str], tables: Iterable[tuple[str, object]]
+        self,
+        tables: Iterable[tuple[str, object]],
+        by_videos: Callable[[list[str], list[str]], str | None],
     ) -> str | None:
         """Find the sources: in a column, one of the `tables`, the videos' names, or the clips'.
 
         The tables are names with their settings. Returns the name of one that is taken.
+        `by_videos` takes the clips' names and the patterns on offer, and gives a pattern.
         """
         if not (self.entry and (binding := self.binding)):
             return None
@@ -186,8 +187,9 @@ class Proposal:
                 return name
             del self.settings["content_in_table"]
             self._follow()
-        if pattern := _pattern_by_videos(names.to_pylist(), videos):
-            self.guess("content_in_name", pattern, "each name begins with that of a video")
+        offers = [it for each in remedies if (it := each.settings.get("content_in_name"))]
+        if pattern := by_videos(names.to_pylist(), offers):
+            self.guess("content_in_name", pattern, "each name holds that of a video")
         elif likely := next((each for each in remedies if each.is_likely), None):
             self.guess("content_in_name", likely.settings["content_in_name"], likely.when)
         if "content_in_name" in self.settings:
@@ -212,8 +214,8 @@ class Proposal:
         try:
             build_shard(self.name, self._trial(), self.inputs, self._files, needs_sources=True)
         except Refusal as refusal:
-            run = "As it stands, the run" if self.is_assumed else "A run with splits"
-            return f"{run} stops here:\n{refusal}"
+            run = "As it stands, the run stops" if self.is_assumed else "A run with splits may stop"
+            return f"{run} here:\n{refusal}"
         if not (binding := self.binding) or "kind" in self.settings:
             return ""
         unread = [
@@ -279,11 +281,3 @@ class Proposal:
             is_sure = ends[0] <= low and high <= ends[1]
         found = {"min": float(ends[0]), "max": float(ends[1])} if is_sure else scale.setting
         return self.guess("scale", found, why if is_sure else f"{why}. {ask}", is_sure=is_sure)
-
-
-def _pattern_by_videos(names: list[str], videos: Sequence[str]) -> str | None:
-    """A pattern that gives most names the longest other video's stem that begins them."""
-    files = stems(pa.array([Path(video).name for video in videos], pa.string())).to_pylist()
-    known = {*files, *(file.removesuffix(f"_{word}") for file in files for word in ORIGINAL)}
-    spans = originals_in(names, known)
-    return pattern_for(spans, is_exact=True) if 2 * len(spans) > len({*names}) else None

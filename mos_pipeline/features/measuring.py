@@ -9,10 +9,12 @@ import pyarrow.parquet as pq
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.parallel import log, with_progress
-from mos_pipeline.catalog.names import AMBIGUOUS, find_references, index_of_files
+from mos_pipeline.catalog.names import AMBIGUOUS
 from mos_pipeline.features import FeaturesOutcome
+from mos_pipeline.features.originals import find_references
 from mos_pipeline.features.provenance import MeasuredWith
 from mos_pipeline.manifest import Corpus, Measure
+from mos_pipeline.readers import cells
 from mos_pipeline.store.names import shard_files
 from mos_pipeline.store.step import Work
 from mos_pipeline.video import vmaf
@@ -130,7 +132,8 @@ class Measurer:
             )
         paths, found = pa.array([file.name for file in files]), {}
         wanted = pc.coalesce(videos.shard["reference"], videos.shard["content"]).combine_chunks()
-        places = find_references(paths, index_of_files(paths, folder), wanted)
+        is_rated = cells.mask(pc.is_in(paths, videos.shard["video_path"].combine_chunks()))
+        places = find_references(paths, [file.size for file in files], folder, wanted, is_rated)
         names = wanted.to_pylist()
         for row in videos.encodes:
             if (at := places[row]) >= 0:  # A row's own geometry is its encode's, so `raw` is first.

@@ -67,12 +67,12 @@ def parts_of(words: Words) -> Iterator[Spans]:
             yield {name: (b, spans[name][1]) for name, (_, b) in bare.items() if b < spans[name][1]}
 
 
-def originals_in(names: Collection[str], stems: Container[str]) -> Spans:
+def originals_in(names: Collection[str], stems: Container[str], *, or_whole: bool = False) -> Spans:
     """For each name that begins with one of these stems, in any case, the longest."""
     spans = Spans()
     for name in names:
         start = len(name) - len(_SLASH.split(name)[-1])
-        for mark in re.finditer("[_ .-]", _SUFFIX.sub("", name[start:])):
+        for mark in re.finditer("[_ .-]" + "|$" * or_whole, _SUFFIX.sub("", name[start:])):
             if name[start : start + mark.start()].lower() in stems:
                 spans[name] = start, start + mark.start()
     return spans

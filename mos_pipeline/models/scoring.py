@@ -1,20 +1,18 @@
 """Scoring videos that have no label: measuring what a model needs, as it was in training."""
 
 from collections.abc import Sequence
-from itertools import combinations_with_replacement, permutations
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from mos_pipeline.base.errors import Refusal, some
 from mos_pipeline.base.parallel import log, with_progress
 from mos_pipeline.base.statistics import Floats
 from mos_pipeline.catalog.feature_names import output_name
-from mos_pipeline.catalog.names import AMBIGUOUS, NameIndex, find_references, is_clip_file
+from mos_pipeline.catalog.names import is_clip_file
 from mos_pipeline.features.merging import Chunk
+from mos_pipeline.features.originals import originals_of
 from mos_pipeline.features.provenance import LIBVMAF_FEATURE, MeasuredWith
-from mos_pipeline.ingest.name_parts import words_in
 from mos_pipeline.manifest import ModelFile
 from mos_pipeline.models.card import NO_BETTER
 from mos_pipeline.models.loading import LoadedModel, load_model
@@ -116,7 +114,9 @@ def _compare(
         )
     if size := record.size or (record.vmaf_sizes[0] if len(record.vmaf_sizes) == 1 else None):
         log.info("Comparing at %s, as in training.", size)
-    originals = sorted(path for path in place.rglob("*") if is_clip_file(path.name))
+    originals = sorted(
+        path for path in place.rglob("*") if is_clip_file(path.name) and path.is_file()
+    )
     chosen = [_original(clip.path, place, originals) if place.is_dir() else place for clip in clips]
     found: list[Features | VideoError] = [{} if isinstance(each, Path) else each for each in chosen]
     pairs = {
@@ -128,7 +128,8 @@ def _compare(
     results = vmaf.measure_all(list(pairs.values()), settings)
     for at, result in with_progress(results, "Videos compared", total=len(pairs)):
         if isinstance(result, VideoError):
-            found[indices[at]] = result
+            said = f" Its reference was {chosen[indices[at]]}." * place.is_dir()
+            found[indices[at]] = VideoError(result.cause + said)
         elif why := record.mismatch(MeasuredWith(vmaf_sizes=[result.size]), names):
             remedy = "Train the model with a `size` under `measure`."
             found[indices[at]] = VideoError(f"It is unlike the training clips: {why}. {remedy}")
@@ -137,43 +138,19 @@ def _compare(
     return found
 
 
-def _original(video: Path, folder: Path, originals: Sequence[Path]) -> Path | VideoError:
-    """The file with the longest stem that begins the video's name, or else one that it names."""
-    fitting = [path for path in originals if video.name.startswith(path.stem)]
-    others = [path for path in fitting if path.resolve() != video.resolve()]
-    longest = max((len(path.stem) for path in fitting), default=0)
-    # Where encodes lie among the originals, the longest stem could be another encode's.
-    best = others if others != fitting else [path for path in fitting if len(path.stem) == longest]
-    if not best:
-        best, is_unclear = _named_in(video.stem, originals, video)
-        best = best or _named_in(video.absolute().parent.name, originals, video)[0]
-        if fitting and not (best or is_unclear):
-            log.warning("%s is among the originals, so it is compared with itself.", video)
-            return video
-    if len(best) == 1:
-        return best[0]
+def _original(video: Path, folder: Path, files: Sequence[Path]) -> Path | VideoError:
     if not video.is_file():
         return VideoError("No such file. Name each video, as in new/*.mp4.")
+    if len(found := originals_of(video, folder, files)) == 1:
+        if found[0].samefile(video):
+            log.warning("%s is among the originals, so it is compared with itself.", video)
+        return found[0]
     return VideoError(
-        f"Its reference could be any of {some(map(str, best))}. Give one with --reference, or a "
+        f"Its reference could be any of {some(map(str, found))}. Give one with --reference, or a "
         "folder that has only the originals."
-        if best
+        if found
         else f"No video in {folder} is named as its original. Give one with --reference."
     )
-
-
-def _named_in(text: str, originals: Sequence[Path], video: Path) -> tuple[list[Path], bool]:
-    """The other files that some words of the text name, and whether any words fit several."""
-    words = words_in([text])[text]
-    parts = [text[a.start() : b.end()] for a, b in combinations_with_replacement(words, 2)]
-    files = pa.array([path.name for path in originals], pa.string())
-    places = find_references(files, NameIndex(files, are_files=True), pa.array(parts, pa.string()))
-    found = {originals[at]: part for part, at in zip(parts, places, strict=True) if at >= 0}
-    found = {path: part for path, part in found.items() if path.resolve() != video.resolve()}
-    rest = {path: len(path.stem) - len(part) for path, part in found.items()}
-    # `park_joy` hides `park`, unless less of its file's name is accounted for.
-    hidden = {a for a, b in permutations(found, 2) if found[a] in found[b] and rest[b] <= rest[a]}
-    return [path for path in found if path not in hidden], AMBIGUOUS in places
 
 
 def _predict(model: LoadedModel, names: Sequence[str], features: Features) -> float | VideoError:

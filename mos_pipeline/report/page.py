@@ -16,7 +16,7 @@ from mos_pipeline.base.outcome import History, Outcome
 from mos_pipeline.manifest import Manifest
 from mos_pipeline.report.audit import audit_rows, cell
 from mos_pipeline.report.changes import changes
-from mos_pipeline.report.plots import scatter
+from mos_pipeline.report.images import add_pictures, scatter
 from mos_pipeline.store.names import UNIFIED
 from mos_pipeline.store.seals import fingerprint
 from mos_pipeline.store.step import Work
@@ -35,8 +35,6 @@ def compute(work: Work, manifest: Manifest, entries: dict[str, str]) -> Outcome:
 
     worst = [clip for outcome in steps.values() for clip in outcome.tables.get("worst", ())]
     if worst and "video_path" in steps[UNIFIED].columns:
-        from mos_pipeline.report.pictures import add_pictures  # loads PyAV
-
         add_pictures(work, worst)
     last = work.last if work.last and work.last.upstream else None
     changed = changes(work, last.upstream, titles) if last else []

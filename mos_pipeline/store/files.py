@@ -14,6 +14,7 @@ class InputFile:
     name: str  # the path as the manifest would spell it
     address: str  # the absolute path or URL
     stamp: str  # cheap to get, and different after any write
+    size: int
 
     def local(self) -> Path:
         """A path on this machine that holds the file's bytes."""
@@ -27,7 +28,6 @@ class InputFile:
 class LocalFile(InputFile):
     """A file on this machine."""
 
-    size: int
     changed: float  # seconds since 1970
 
     @classmethod

@@ -93,7 +93,9 @@ def find_objects(pattern: str, downloads: Downloads) -> list[InputFile]:
         except FileNotFoundError:
             found = s3.glob(pattern, detail=True) if glob.has_magic(pattern) else {}
     return [
-        S3Object(SCHEME + key, SCHEME + key, "etag:" + info["ETag"].strip('"'), downloads)
+        S3Object(
+            SCHEME + key, SCHEME + key, "etag:" + info["ETag"].strip('"'), info["size"], downloads
+        )
         for key, info in sorted(found.items())
         if info["type"] == "file"
     ]

@@ -149,7 +149,7 @@ def test_a_setting_at_the_start_of_the_names_is_not_taken_for_the_source(project
     if "content_in_name" in entry:
         assert_is_the_test(project)
     else:
-        assert "A run with splits stops here" in project.draft
+        assert "A run with splits may stop here" in project.draft
 
 
 @pytest.mark.parametrize(

@@ -184,3 +184,35 @@ def test_videos_with_no_references_are_measured_unless_features_are_given(
     manifest = drafted(project, files)
     assert ("measure" in manifest) == is_measured
     assert ("features" in manifest["corpora"]["scores"]) != is_measured
+
+
+@pytest.mark.parametrize(
+    ("names", "original"),
+    [
+        (
+            ["v/{}_x264.mp4", "v/{}_x264_low.mp4", "v/{}_vp9.mp4", "v/{}_vp9_low.mp4"],
+            "v/{}_ref.y4m",
+        ),
+        (["v/{}_x264.mp4", "v/{}_x264_low.mp4", "v/{}_vp9.mp4", "v/{}_vp9_low.mp4"], "v/{}_hd.y4m"),
+        (["v/{}_x264.mp4", "v/{}_x264_low.mp4", "v/{}_vp9.mp4", "v/{}.y4m"], "v/{}.y4m"),
+        (
+            ["v/{}.mp4", "v/{}_av1_26.mp4", "v/{}_av1_40.mp4", "v/{}_vp9_40.mp4"],
+            "o/{}_original.y4m",
+        ),
+        (
+            ["v/av1_26_{}.mp4", "v/av1_40_{}.mp4", "v/vp9_26_{}.mp4", "v/vp9_40_{}.mp4"],
+            "o/{}_hd.y4m",
+        ),
+        (["v/av1/26/{}.mp4", "v/av1/40/{}.mp4", "v/vp9/26/{}.mp4", "v/vp9/40/{}.mp4"], "o/{}.mp4"),
+        (["v/{}/a_26.mp4", "v/{}/a_40.mp4", "v/{}/b_26.mp4", "v/{}/b_40.mp4"], "v/{}/original.y4m"),
+    ],
+)
+def test_each_clip_gets_its_source_and_the_folder_of_the_true_originals(project, names, original):
+    paths = [name.format(source) for source in SOURCES for name in names]
+    clips = [path.removeprefix("v/") for path in paths]
+    files = videos("", paths) | {original.format(source): b"larger" for source in SOURCES}
+    scores = pd.DataFrame({"name": clips, "mos": np.random.default_rng(0).permutation(MOS)})
+    entry = only_entry(project, {"mos.csv": scores, **files})
+    found = [re.search(entry["content_in_name"], clip)[1] for clip in clips]
+    assert (found, entry["references"]) == (CLIPS["content"].tolist(), original[0])
+    assert "Not used" not in project.draft

@@ -297,3 +297,24 @@ def test_a_pair_that_older_checks_refused_is_judged_again_and_no_other(lab, monk
     lab.write("a.csv", LABELS.replace("park,4", "park,5"))
     assert measured_now(lab) == 1
     assert None not in lab.column("vmaf")
+
+
+@pytest.mark.parametrize("original", ["park_original.mkv", "park_80p.mkv", "park/original.mkv"])
+def test_a_rated_encode_that_is_named_like_its_source_is_not_its_reference(lab, original):
+    expected = lab.build("features_lab").table("features/lab")
+    videos = (lab.data / "encodes").rename(lab.data / "videos")
+    (videos / original).parent.mkdir(exist_ok=True)
+    (lab.data / "sources/park.mkv").rename(videos / original)
+    (lab.data / "sources/sea.mkv").rename(videos / "sea.mkv")
+    (videos / "park_24.mp4").rename(videos / "park.mp4")
+    folders = {"clips": "videos", "references": "videos"}
+    lab.corpus("a.csv", LABELS.replace("park_24", "park"), "lab", **ENTRY | folders)
+    found = lab.build("features_lab").table("features/lab")
+    assert [row["vmaf"] for row in found] == [row["vmaf"] for row in expected]
+
+
+def test_a_tagged_reference_is_found_beside_one_with_a_longer_name(lab):
+    sources = lab.data / "sources"
+    (sources / "park.mkv").rename(sources / "park_80p.mkv")
+    shutil.copy(sources / "sea.mkv", sources / "park_night_80p.mkv")
+    assert lab.build("features_lab").outcome("features_lab").counters["clips_measured"] == 4

@@ -221,3 +221,35 @@ def test_an_original_among_its_encodes_is_its_own_reference(tmp_path, name):
     video = shutil.copy(SOURCES / "cat.mp4", tmp_path / name)
     shutil.copy(ENCODES / "cat_low.mp4", tmp_path)
     assert score_videos(FOREIGN, video, tmp_path) == score_videos(FOREIGN, video, video)
+
+
+@pytest.mark.parametrize(
+    ("name", "other_encode", "original", "is_found"),
+    [
+        ("cat_x264_low.mp4", "cat_x264.mp4", "cat_ref.mp4", True),
+        ("cat.mp4", "cat_x264.mp4", "cat-original.mp4", True),
+        ("cat_x264.mp4", "cat.mp4", "cat_original.mp4", True),
+        ("x265/cat.mp4", "x264/cat.mp4", "src/cat_96p.mp4", True),
+        ("cat/low.mp4", "grass/low.mp4", "cat/original.mp4", True),
+        ("cat_x264_low.mp4", "cat_x264.mp4", "cat_96p.mov", False),
+        ("cat.mp4", "grass.mp4", "cat_96p.mov", False),
+    ],
+)
+def test_an_encode_among_the_originals_is_not_taken_for_one(
+    tmp_path, name, other_encode, original, is_found
+):
+    encode = ENCODES / "cat_low.mp4"
+    files = {name: encode, other_encode: ENCODES / "cat_medium.mp4", original: SOURCES / "cat.mp4"}
+    for path, file in files.items():
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        shutil.copy(file, tmp_path / path)
+    [result] = score_videos(FOREIGN, tmp_path / name, tmp_path)
+    assert (
+        [result] == score_videos(FOREIGN, encode, SOURCES) if is_found else original in result.cause
+    )
+
+
+def test_a_pair_that_fails_names_the_original_that_was_chosen(tmp_path):
+    shutil.copy(SOURCES / "grass.mp4", tmp_path / "cat.mp4")
+    [result] = score_videos(FOREIGN, ENCODES / "cat_low.mp4", tmp_path)
+    assert str(tmp_path / "cat.mp4") in result.cause
