@@ -59,7 +59,8 @@ def originals_of(video: Path, folder: Path, files: Sequence[Path]) -> list[Path]
     best, is_unclear = _fitting(video, files)
     marked = [path for path in files if _MARKED.search(path.relative_to(folder).as_posix())]
     if len(stated := _fitting(video, marked)[0]) == 1:
-        best = [max(stated if best[1:] else best + stated, key=_size)]
+        is_rival = len(best) == 1 and best[0] not in marked
+        best = [max(stated + best, key=_size)] if is_rival else stated
     if not video.resolve().is_relative_to(folder.resolve()) or best[1:]:
         return best
     if not (best or is_unclear):

@@ -253,3 +253,10 @@ def test_a_pair_that_fails_names_the_original_that_was_chosen(tmp_path):
     shutil.copy(SOURCES / "grass.mp4", tmp_path / "cat.mp4")
     [result] = score_videos(FOREIGN, ENCODES / "cat_low.mp4", tmp_path)
     assert str(tmp_path / "cat.mp4") in result.cause
+
+
+def test_the_longer_of_two_marked_originals_is_taken_whatever_their_sizes(tmp_path):
+    shutil.copy(SOURCES / "grass.mp4", tmp_path / "cat_ref.mp4")
+    shutil.copy(SOURCES / "cat.mp4", tmp_path / "cat_night_ref.mp4")
+    video = shutil.copy(encode := ENCODES / "cat_low.mp4", tmp_path / "cat_night.mp4")
+    assert score_videos(FOREIGN, video, tmp_path) == score_videos(FOREIGN, encode, SOURCES)
