@@ -68,7 +68,8 @@ def _modelling(entries: list[Proposal]) -> Iterator[str]:
     if not (common or blind or measured[0].has_features):
         return
     if blind:
-        yield "# With no references: true downloads 10 MB of weights once, or give their path."
+        yield "# guess: there are no originals. If there are, write `references: FOLDER` in the"
+        yield "# entry, and delete `measure`. `true` downloads 10 MB of weights, or give a path."
         yield "measure: {no_reference: true}"
     yield "splits: {val: 0.1, test: 0.2}  # shares of the sources"
     own = {} if blind or measured[0].has_features else {"features": sorted(common)}

@@ -257,15 +257,17 @@ class Companions:
         files = [Path(video).name for at, video in enumerate(self.videos) if at not in rated]
         plain = stems(pa.array(files, pa.string())).to_pylist()
         known = {file.removesuffix(f"_{word}") for file in plain for word in MARKS}
+        readings = []
         if 2 * len(originals_in(names, known)) > len({*names}):
-            spans = originals_in(names, known, or_whole=True)
-            offers = [pattern_for(spans, is_exact=True) or "", *offers]
-        copies = copies_of(names)
-        if 2 * len({*texts_of(copies)}) <= len(copies):  # The originals were rated too.
-            offers = [*offers, pattern_for(copies, is_exact=True) or ""]
-        for pattern in filter(None, offers):
-            sources = {found[1] for found in map(re.compile(pattern).search, names) if found}
-            if 2 * (self._references(entry, pa.array(sources)) >= 0).sum() > len(sources):
+            readings.append(originals_in(names, known, or_whole=True))
+        if not files and 2 * len({*texts_of(copies := copies_of(names))}) <= len(copies):
+            readings.append(copies)  # The originals were rated too.
+        for pattern in filter(
+            None, [*(pattern_for(it, is_exact=True) for it in readings), *offers]
+        ):
+            matches = filter(None, map(re.compile(pattern).search, names))
+            sources = pa.array([match[1] for match in matches], pa.string())
+            if 2 * (self._references(entry, sources) >= 0).sum() > len(names):
                 return pattern
         return None
 

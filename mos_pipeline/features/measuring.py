@@ -86,7 +86,7 @@ class Measurer:
                 self.is_settled = False
                 self.causes.setdefault(row, "It could not be measured this time. Run again.")
             elif isinstance(cached, VideoError):
-                self.causes[row] = cached.cause
+                self.causes[row] = f"{cached.cause} Its reference was {pair[1].file.name}."
             else:
                 frames = pa.ipc.open_stream(cached).read_all()
                 self._sizes.add(frames.schema.metadata[b"size"].decode())
@@ -142,7 +142,7 @@ class Measurer:
                 self.causes[row] = (
                     f"{'Several files' if at == AMBIGUOUS else 'No file'} in {folder} could be its "
                     f"reference '{names[row] or ''}'. Give the labels a `reference` column with "
-                    "the file's name, or a `content` column."
+                    "the file's name."
                 )
         references = video_files(self._inputs, found)
         self._digests = {names[row]: each.digest for row, each in references.items()}

@@ -27,8 +27,9 @@ from mos_pipeline.catalog.names import (
 from mos_pipeline.ingest.name_parts import words_in
 from mos_pipeline.readers import cells
 
-MARKS = ("ref", "reference", "src", "source", "orig", "original")
-_MARKED = re.compile(rf"(?i)(^|[/_ -])({'|'.join(MARKS)})s?(/|\.\w+$)")
+MARKS = ("ref", "reference", "src", "source", "org", "orig", "original")
+_MARKED = rf"(?i)(^|[/_ -])({'|'.join(MARKS)})s?(/|\.\w+$)"
+_MOST_FOLDERS = 3  # above a video, which may be named after its source
 
 
 def find_references(
@@ -42,67 +43,61 @@ def find_references(
 ) -> Positions:
     """Each source's place among the `paths` below `folder`, or `NO_MATCH`, or `AMBIGUOUS`.
 
-    A rated clip is a reference only if no larger file fits, or if the source is its file's name.
-    If it `is_guess` that the folder has any, a rated clip needs the source's whole name.
+    A rated clip is a reference only if no larger file fits that is unrated or marked as an
+    original, or if the source is its file's name. If it `is_guess` that the folder has originals,
+    a rated clip needs a mark or the source's whole name.
     """
-    others = cells.only(paths, ~is_rated)
-    found = _named(others if is_guess else paths, index_of_files(paths, folder), sources)
-    if not is_rated.any():
-        return found
-    unrated, size = _named(others, index_of_files(others, folder), sources), np.array(sizes)
-    is_larger = (size[unrated.clip(0)] > size[found.clip(0)]) & ~cells.matches(sources, CLIP_SUFFIX)
-    return np.where((unrated >= 0) & ((found < 0) | is_larger), unrated, found)
+    found = _named(
+        cells.only(paths, ~(is_rated & is_guess)), index_of_files(paths, folder), sources
+    )
+    is_marked, is_file = cells.matches(paths, _MARKED), cells.matches(sources, CLIP_SUFFIX)
+    for is_likelier in (~is_rated, is_marked):
+        if is_likelier.any() and not is_likelier[is_rated].all():
+            files, size = cells.only(paths, is_likelier), np.array(sizes)
+            other = _named(files, index_of_files(files, folder), sources)
+            is_larger = (size[other.clip(0)] > size[found.clip(0)]) & ~is_file
+            found = np.where((other >= 0) & ((found < 0) | is_larger), other, found)
+    return found
 
 
 def originals_of(video: Path, folder: Path, files: Sequence[Path]) -> list[Path]:
-    """The files below `folder` that could be the video's original. An original is its own."""
-    best, is_unclear = _fitting(video, files)
-    marked = [path for path in files if _MARKED.search(path.relative_to(folder).as_posix())]
-    if len(stated := _fitting(video, marked)[0]) == 1:
+    """The files below `folder` that could be the video's original. It is never its own."""
+    best = _fitting(video, files)
+    marked = [path for path in files if re.search(_MARKED, path.relative_to(folder).as_posix())]
+    if len(stated := _fitting(video, marked)) == 1:
         is_rival = len(best) == 1 and best[0] not in marked
         best = [max(stated + best, key=_size)] if is_rival else stated
-    if not video.resolve().is_relative_to(folder.resolve()) or best[1:]:
+    if len(best) != 1 or not video.resolve().is_relative_to(folder.resolve()):
         return best
-    if not (best or is_unclear):
-        best = [path for path in files if path.resolve() == video.resolve()]
     # A larger file of another format, named alike, may be what this one was made from.
-    return best + [
-        rival
-        for path in best
-        for rival in files
-        if _start(rival) == _start(path) and rival.suffix != path.suffix
-        if _size(rival) > _size(path)
-    ]
+    alike = (it for it in files if _start(it) == _start(best[0]) and it.suffix != best[0].suffix)
+    return [*best, *(it for it in alike if _size(it) > _size(best[0]) and not it.samefile(video))]
 
 
-def _fitting(video: Path, files: Sequence[Path]) -> tuple[list[Path], bool]:
-    """The other file with the longest stem that begins the video's name, or else what it names.
-
-    Also whether some of its words fit several files.
-    """
+def _fitting(video: Path, files: Sequence[Path]) -> list[Path]:
+    """The other file with the longest stem that begins the video's name, or else what it names."""
     fitting = [path for path in files if video.name.startswith(path.stem)]
-    others = [path for path in fitting if path.resolve() != video.resolve()]
+    others = [path for path in fitting if not path.samefile(video)]
     longest = max((len(path.stem) for path in fitting), default=0)
     # Where encodes lie among the originals, the longest stem could be another encode's.
     best = others if others != fitting else [path for path in fitting if len(path.stem) == longest]
-    if best or not files:
-        return best, False
-    best, is_unclear = _named_in(video.stem, files, video)
-    return best or _named_in(video.absolute().parent.name, files, video)[0], is_unclear
+    for text in (video.stem, *(each.name for each in video.absolute().parents[:_MOST_FOLDERS])):
+        best = best or _named_in(text, files, video)
+    return best
 
 
-def _named_in(text: str, files: Sequence[Path], video: Path) -> tuple[list[Path], bool]:
-    """The other files that some words of the text name, and whether any words fit several."""
+def _named_in(text: str, files: Sequence[Path], video: Path) -> list[Path]:
+    """The files, other than the video, that some words of the text name."""
     words = words_in([text])[text]
     parts = [text[a.start() : b.end()] for a, b in combinations_with_replacement(words, 2)]
-    paths = pa.array([f"{path.absolute().parent.name}/{path.name}" for path in files])
+    paths = pa.array([f"{path.absolute().parent.name}/{path.name}" for path in files], pa.string())
     places = _named(paths, NameIndex(paths, are_files=True), pa.array(parts, pa.string()))
     found = {files[at]: part for part, at in zip(parts, places, strict=True) if at >= 0}
-    found = {path: part for path, part in found.items() if path.resolve() != video.resolve()}
+    found = {path: part for path, part in found.items() if not path.samefile(video)}
     rest = {path: len(path.stem) - len(part) for path, part in found.items()}
     # `park_joy` hides `park`, unless less of its file's name is accounted for.
     hidden = {a for a, b in permutations(found, 2) if found[a] in found[b] and rest[b] <= rest[a]}
-    return [path for path in found if path not in hidden], AMBIGUOUS in places
+    return [path for path in found if path not in hidden]
 
 
 def _named(files: pa.Array, index: NameIndex, sources: pa.Array) -> Positions:

@@ -79,10 +79,18 @@ def originals_in(names: Collection[str], stems: Container[str], *, or_whole: boo
 
 
 def copies_of(names: Collection[str]) -> Spans:
-    """Each name without what it adds to another, as `a_x1_cbr.mp4` does to `a_x1.mp4`."""
-    own = {name: (0, len(_SUFFIX.sub("", name))) for name in names}
-    stems = {name: name[:end].lower() for name, (_, end) in own.items()}
-    copies = originals_in(names, {*stems.values()})
+    """Each name without what it adds to another, as `a_x1_cbr.mp4` does to `a_x1.mp4`.
+
+    A name that has copies of its own stays whole if no other adds the same, as `park_joy` does.
+    """
+    folders = {name.removesuffix(_SLASH.split(name)[-1]) for name in names}
+    start = len(folders.pop()) if len(folders) == 1 else 0
+    own = {name: (start, len(_SUFFIX.sub("", name))) for name in names}
+    stems = {name: name[start:end].lower() for name, (_, end) in own.items()}
+    spans = originals_in(names, {*stems.values()})
+    added = {name: stems[name][end - start :] for name, (_, end) in spans.items()}
+    uses, copied = Counter(added.values()), {text.lower() for text in texts_of(spans)}
+    copies = {name for name in spans if stems[name] not in copied or uses[added[name]] > 1}
     return own | originals_in(copies, {stems[name] for name in own.keys() - copies})
 
 

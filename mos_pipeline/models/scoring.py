@@ -142,14 +142,12 @@ def _original(video: Path, folder: Path, files: Sequence[Path]) -> Path | VideoE
     if not video.is_file():
         return VideoError("No such file. Name each video, as in new/*.mp4.")
     if len(found := originals_of(video, folder, files)) == 1:
-        if found[0].samefile(video):
-            log.warning("%s is among the originals, so it is compared with itself.", video)
         return found[0]
     return VideoError(
         f"Its reference could be any of {some(map(str, found))}. Give one with --reference, or a "
         "folder that has only the originals."
         if found
-        else f"No video in {folder} is named as its original. Give one with --reference."
+        else f"No other video in {folder} is named as its original. Give it with --reference."
     )
 
 

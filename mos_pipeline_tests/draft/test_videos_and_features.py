@@ -216,3 +216,22 @@ def test_each_clip_gets_its_source_and_the_folder_of_the_true_originals(project,
     found = [re.search(entry["content_in_name"], clip)[1] for clip in clips]
     assert (found, entry["references"]) == (CLIPS["content"].tolist(), original[0])
     assert "Not used" not in project.draft
+
+
+@pytest.mark.parametrize(
+    ("encode", "original", "folder"),
+    [
+        ("dis/{}_{}0_2000.yuv", "ref/{}_25fps.yuv", "ref"),
+        ("x264/crf{1}0/{0}.mp4", "orig/{}.y4m", "orig"),
+        ("v/{}_r{}.y4m", "v/{}_org.y4m", "v"),
+        ("v/{}_x264_crf{}0.mp4", "v/{}.mp4", "v"),
+    ],
+)
+def test_originals_that_were_rated_too_are_found(project, encode, original, folder):
+    sources = [*SOURCES[:-2], "park_joy", "dune_2" if original == "v/{}.mp4" else "hill"]
+    rows = [(encode.format(each, step), each, 5 - step) for each in sources for step in (1, 2, 3)]
+    rows += [(original.format(each), each, 5) for each in sources]
+    table = pd.DataFrame(rows, columns=["name", "source", "mos"])
+    entry = only_entry(project, {"mos.csv": table[["name", "mos"]], **videos("", table["name"])})
+    found = [re.search(entry["content_in_name"], name)[1].split("/")[-1] for name in table["name"]]
+    assert (found, entry.get("references")) == (table["source"].tolist(), folder)

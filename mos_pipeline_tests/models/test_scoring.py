@@ -95,7 +95,7 @@ def test_each_bad_file_costs_only_itself_and_names_stay_text(tmp_path):
         "cat_cut.mp4": "not a video",
         "cat_gone.mp4": "No such file",
         "cat.yuv": "--raw",
-        "dog.mp4": "No video in sources",
+        "dog.mp4": "No other video in sources",
         "sources": "Name each video",
         str(ENCODES / "grass_low.mp4"): "grass.mov",
         "sources/cat_lowest.mp4": "only the originals",
@@ -216,11 +216,13 @@ def test_an_original_in_doubt_is_not_guessed_and_is_never_the_encode_itself(tmp_
     assert "--reference" in result.cause
 
 
-@pytest.mark.parametrize("name", ["cat.mp4", "cat_ref.mp4"])
-def test_an_original_among_its_encodes_is_its_own_reference(tmp_path, name):
-    video = shutil.copy(SOURCES / "cat.mp4", tmp_path / name)
-    shutil.copy(ENCODES / "cat_low.mp4", tmp_path)
-    assert score_videos(FOREIGN, video, tmp_path) == score_videos(FOREIGN, video, video)
+def test_a_folder_never_gives_a_video_as_its_own_reference(tmp_path):
+    original = shutil.copy(SOURCES / "cat.mp4", tmp_path / "ct1_25fps.mp4")
+    encode = shutil.copy(ENCODES / "cat_low.mp4", tmp_path / "ct2_25fps.mp4")
+    assert all(
+        "--reference" in it.cause for it in score_videos(FOREIGN, [encode, original], tmp_path)
+    )
+    assert score_videos(FOREIGN, original, original)[0] > 90
 
 
 @pytest.mark.parametrize(
@@ -231,8 +233,8 @@ def test_an_original_among_its_encodes_is_its_own_reference(tmp_path, name):
         ("cat_x264.mp4", "cat.mp4", "cat_original.mp4", True),
         ("x265/cat.mp4", "x264/cat.mp4", "src/cat_96p.mp4", True),
         ("cat/low.mp4", "grass/low.mp4", "cat/original.mp4", True),
+        ("cat/h264/low.mp4", "grass/h264/low.mp4", "cat/ref.mp4", True),
         ("cat_x264_low.mp4", "cat_x264.mp4", "cat_96p.mov", False),
-        ("cat.mp4", "grass.mp4", "cat_96p.mov", False),
     ],
 )
 def test_an_encode_among_the_originals_is_not_taken_for_one(
@@ -241,7 +243,7 @@ def test_an_encode_among_the_originals_is_not_taken_for_one(
     encode = ENCODES / "cat_low.mp4"
     files = {name: encode, other_encode: ENCODES / "cat_medium.mp4", original: SOURCES / "cat.mp4"}
     for path, file in files.items():
-        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).parent.mkdir(exist_ok=True, parents=True)
         shutil.copy(file, tmp_path / path)
     [result] = score_videos(FOREIGN, tmp_path / name, tmp_path)
     assert (
