@@ -6,7 +6,7 @@ give different files, the larger is taken.
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement, permutations
 from pathlib import Path
 
@@ -67,11 +67,25 @@ def originals_of(video: Path, folder: Path, files: Sequence[Path]) -> list[Path]
     if len(stated := _fitting(video, marked)) == 1:
         is_rival = len(best) == 1 and best[0] not in marked
         best = [max(stated + best, key=_size)] if is_rival else stated
-    if len(best) != 1 or not video.resolve().is_relative_to(folder.resolve()):
-        return best
-    # A larger file of another format, named alike, may be what this one was made from.
-    alike = (it for it in files if _start(it) == _start(best[0]) and it.suffix != best[0].suffix)
-    return [*best, *(it for it in alike if _size(it) > _size(best[0]) and not it.samefile(video))]
+    is_mixed = video.resolve().is_relative_to(folder.resolve())
+    if is_mixed and len(best) == 1 and best[0] not in marked:
+        return [*best, *(path for path in _rivals(best[0], files) if not path.samefile(video))]
+    return best
+
+
+def _rivals(chosen: Path, files: Sequence[Path]) -> Iterator[Path]:
+    """Files of the same first word that this one may have been made from, as from `park_hd`.
+
+    No other file is named after such a one. It is larger, or else named after none itself.
+    """
+    alike = [path for path in files if _start(path) == _start(chosen)]
+    names = {path.stem for path in alike}
+    for path in alike:
+        others = names - {path.stem}
+        if path != chosen and not any(name.startswith(path.stem) for name in others):
+            is_larger = _size(path) > _size(chosen)
+            if is_larger or not path.name.startswith((chosen.stem, *others)):
+                yield path
 
 
 def _fitting(video: Path, files: Sequence[Path]) -> list[Path]:

@@ -40,7 +40,7 @@ def score_videos(
         videos: The file or files to score.
         reference: The original of all the videos, or a folder of originals. There, a video's is
             the one with the longest stem that begins its name, or else the one that other words
-            of its name, or its folder, name. A no-reference model needs none.
+            of its name, or its folders, name. A no-reference model needs none.
         raw: The geometry of every .yuv file, as in `Raw(1920, 1080, "yuv420p")`.
 
     Returns:

@@ -235,6 +235,8 @@ def test_a_folder_never_gives_a_video_as_its_own_reference(tmp_path):
         ("cat/low.mp4", "grass/low.mp4", "cat/original.mp4", True),
         ("cat/h264/low.mp4", "grass/h264/low.mp4", "cat/ref.mp4", True),
         ("cat_x264_low.mp4", "cat_x264.mp4", "cat_96p.mov", False),
+        ("cat_x264_low.mp4", "cat_x264.mp4", "cat_96p.mp4", False),
+        ("cat_x264.mp4", "cat.mp4", "cat_96p.mp4", False),
     ],
 )
 def test_an_encode_among_the_originals_is_not_taken_for_one(
@@ -262,3 +264,11 @@ def test_the_longer_of_two_marked_originals_is_taken_whatever_their_sizes(tmp_pa
     shutil.copy(SOURCES / "cat.mp4", tmp_path / "cat_night_ref.mp4")
     video = shutil.copy(encode := ENCODES / "cat_low.mp4", tmp_path / "cat_night.mp4")
     assert score_videos(FOREIGN, video, tmp_path) == score_videos(FOREIGN, encode, SOURCES)
+
+
+def test_numbered_originals_may_lie_among_their_encodes(tmp_path):
+    for number, name in enumerate(("cat", "grass")):
+        shutil.copy(SOURCES / f"{name}.mp4", tmp_path / f"clip_{number}.mp4")
+        shutil.copy(ENCODES / f"{name}_low.mp4", tmp_path / f"clip_{number}_low.mp4")
+    expected = score_videos(FOREIGN, [ENCODES / "cat_low.mp4", ENCODES / "grass_low.mp4"], SOURCES)
+    assert score_videos(FOREIGN, sorted(tmp_path.glob("*_low.mp4")), tmp_path) == expected
