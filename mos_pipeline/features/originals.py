@@ -96,7 +96,8 @@ def _fitting(video: Path, files: Sequence[Path]) -> list[Path]:
     # Where encodes lie among the originals, the longest stem could be another encode's.
     best = others if others != fitting else [path for path in fitting if len(path.stem) == longest]
     for text in (video.stem, *(each.name for each in video.absolute().parents[:_MOST_FOLDERS])):
-        best = best or _named_in(text, files, video)
+        if files and not best:
+            best = _named_in(text, files, video)
     return best
 
 
@@ -121,8 +122,9 @@ def _named(files: pa.Array, index: NameIndex, sources: pa.Array) -> Positions:
         return found
     plain, tags = stems(sources), defaultdict[str, list[tuple[str, int]]](list)
     for ending in (f"{joint}{word}" for joint in "_/" for word in MARKS):
-        marked = index.find(pc.binary_join_element_wise(plain, ending, ""))
-        found = np.where(found == NO_MATCH, marked, found)
+        if pc.match_substring(files, f"{ending}.", ignore_case=True).true_count:
+            marked = index.find(pc.binary_join_element_wise(plain, ending, ""))
+            found = np.where(found == NO_MATCH, marked, found)
     for at, file in enumerate(stems(files).to_pylist()):
         name = file.rpartition("/")[2] if is_clip_file(files[at].as_py() or "") else ""
         for mark in re.finditer("[_ -]", name):
