@@ -83,7 +83,8 @@ def _reading(words: Words, spans: Spans, scores: Floats) -> _Reading | None:
         letters = [[re.sub(r"\d", "", word) for word in own] for own in rests]
         counts = Counter(chain(*letters))
         with_id = sum(any(counts[word] == 1 for word in own) for own in letters)
-        if 2 * with_id >= len(parts) or not (is_many or are_rates):
+        is_one_series = (np.bincount(source) > 1).sum() == 1
+        if is_one_series or 2 * with_id >= len(parts) or not (is_many or are_rates):
             return None
         is_ladder = is_many and are_rates
     are_levels = len(sources) <= _MOST_LEVELS and _explains(source, scores)

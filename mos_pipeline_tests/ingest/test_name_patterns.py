@@ -64,3 +64,8 @@ def test_clips_that_the_pattern_misses_stop_the_splits(project):
     offered = re.search(r'content_in_name: "(.+)"', refusal)[1]
     project.manifest(corpora={"a": entry | {"content_in_name": offered}}, splits={}).run()
     assert project.column("content")[4:] == ["hill", "hill", "town_av1.mp4", "town_vp9.mp4"]
+
+
+def test_a_few_odd_names_do_not_make_one_numbered_series_a_source():
+    names = [*(f"clip_{at}.mp4" for at in range(30)), "extra.mp4", "spare.mp4"]
+    assert not [*source_patterns(names, np.linspace(1, 5, 32))]
