@@ -5,7 +5,7 @@ give different files, the larger is taken.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement, permutations
 from pathlib import Path
@@ -43,9 +43,10 @@ def find_references(
 ) -> Positions:
     """Each source's place among the `paths` below `folder`, or `NO_MATCH`, or `AMBIGUOUS`.
 
-    A rated clip is a reference only if no larger file fits that is unrated or marked as an
-    original, or if the source is its file's name. If it `is_guess` that the folder has originals,
-    a rated clip needs a mark or the source's whole name.
+    Files that are unrated or marked as originals are likelier. A rated clip is a reference only
+    if no larger one of them fits and it is named as those of other sources are, or if the source
+    is its file's name. If it `is_guess` that the folder has originals, a rated clip needs a mark
+    or the source's whole name.
     """
     found = _named(
         cells.only(paths, ~(is_rated & is_guess)), index_of_files(paths, folder), sources
@@ -57,6 +58,11 @@ def find_references(
             other = _named(files, index_of_files(files, folder), sources)
             is_larger = (size[other.clip(0)] > size[found.clip(0)]) & ~is_file
             found = np.where((other >= 0) & ((found < 0) | is_larger), other, found)
+    is_doubtful = np.isin(found, np.flatnonzero(is_rated & ~is_marked))
+    if is_doubtful.any() and (is_sure := (found >= 0) & ~is_doubtful).any():
+        named = zip(paths.take(found.clip(0)).to_pylist(), stems(sources).to_pylist(), strict=True)
+        forms = np.array([path.lower().replace((stem or "").lower(), "") for path, stem in named])
+        found = np.where(is_doubtful & ~is_file & ~np.isin(forms, forms[is_sure]), NO_MATCH, found)
     return found
 
 
@@ -67,10 +73,29 @@ def originals_of(video: Path, folder: Path, files: Sequence[Path]) -> list[Path]
     if len(stated := _fitting(video, marked)) == 1:
         is_rival = len(best) == 1 and best[0] not in marked
         best = [max(stated + best, key=_size)] if is_rival else stated
+    if len(best) != 1 or best[0] in marked:
+        return best
     is_mixed = video.resolve().is_relative_to(folder.resolve())
-    if is_mixed and len(best) == 1 and best[0] not in marked:
-        return [*best, *(path for path in _rivals(best[0], files) if not path.samefile(video))]
-    return best
+    if is_mixed and (rivals := [it for it in _rivals(best[0], files) if not it.samefile(video)]):
+        return best + rivals
+    # Among originals alone, one such pair may be two sources, as `park` and `park_joy` are.
+    return [] if _outweighed(best[0], files) >= (1 if is_mixed else 2) else best
+
+
+def _outweighed(chosen: Path, files: Sequence[Path]) -> int:
+    """How many files named like this one have a larger one beside them with one and the same tag.
+
+    `park_master.y4m` beside `park.mp4` shows that `sea.mp4` is an encode too.
+    """
+    ending = chosen.name[len(_start(chosen)) :]
+    alike = {path.stem: path for path in files if path.name[len(_start(path)) :] == ending}
+    tags = Counter(
+        path.name[joint.start() :]
+        for path in files
+        for joint in re.finditer("[_ -]", path.stem)
+        if (plain := alike.get(path.stem[: joint.start()])) and _size(path) > _size(plain)
+    )
+    return max(tags.values(), default=0)
 
 
 def _rivals(chosen: Path, files: Sequence[Path]) -> Iterator[Path]:

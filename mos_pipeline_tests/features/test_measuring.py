@@ -313,6 +313,22 @@ def test_a_rated_encode_that_is_named_like_its_source_is_not_its_reference(lab, 
     assert [row["vmaf"] for row in found] == [row["vmaf"] for row in expected]
 
 
+@pytest.mark.parametrize(
+    ("other_original", "is_measured"),
+    [("sea_master.mkv", False), ("sea_ref.mp4", False), ("sea.mkv", False), ("sea.mp4", True)],
+)
+def test_a_rated_clip_is_a_reference_only_if_named_as_the_other_originals(
+    lab, other_original, is_measured
+):
+    (lab.data / "sources/sea.mkv").rename(lab.data / "encodes" / other_original)
+    (lab.data / "encodes/park_24.mp4").rename(lab.data / "encodes/park.mp4")
+    lab.corpus(
+        "a.csv", LABELS.replace("park_24", "park"), "lab", **ENTRY | {"references": "encodes"}
+    )
+    scores = lab.build("unified_corpus").column("vmaf")
+    assert [score is not None for score in scores] == [is_measured] * 2 + [True] * 2
+
+
 def test_a_tagged_reference_is_found_beside_one_with_a_longer_name(lab):
     sources = lab.data / "sources"
     (sources / "park.mkv").rename(sources / "park_80p.mkv")

@@ -253,6 +253,22 @@ def test_an_encode_among_the_originals_is_not_taken_for_one(
     )
 
 
+@pytest.mark.parametrize(
+    ("folder", "masters"),
+    [("videos", ["grass"]), ("new", ["grass", "coffee"]), ("new", ["cat", "grass"])],
+)
+def test_a_file_that_is_named_as_other_sources_encodes_is_no_original(tmp_path, folder, masters):
+    for name in ("videos", "new"):
+        (tmp_path / name).mkdir()
+    for name in ("cat", "grass", "coffee"):
+        shutil.copy(ENCODES / f"{name}_medium.mp4", tmp_path / f"videos/{name}.mp4")
+    for name in masters:
+        shutil.copy(SOURCES / f"{name}.mp4", tmp_path / f"videos/{name}_master.mov")
+    video = shutil.copy(ENCODES / "cat_low.mp4", tmp_path / folder)
+    [result] = score_videos(FOREIGN, video, tmp_path / "videos")
+    assert "with --reference" in result.cause
+
+
 def test_a_pair_that_fails_names_the_original_that_was_chosen(tmp_path):
     shutil.copy(SOURCES / "grass.mp4", tmp_path / "cat.mp4")
     [result] = score_videos(FOREIGN, ENCODES / "cat_low.mp4", tmp_path)
