@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,7 @@ from mos_pipeline.features.joining import find_logs
 from mos_pipeline.features.originals import MARKS, find_references
 from mos_pipeline.ingest.doubts import as_yaml
 from mos_pipeline.ingest.lists import splits_by_file
-from mos_pipeline.ingest.name_parts import copies_of, originals_in, pattern_for, texts_of
+from mos_pipeline.ingest.name_parts import copies_of, originals_in, parts_by, pattern_for, texts_of
 from mos_pipeline.ingest.name_patterns import FEWEST_SOURCES
 from mos_pipeline.ingest.selection import is_counted
 from mos_pipeline.store.files import find_local
@@ -42,6 +42,7 @@ class Companions:
     logs: Tables
     videos: list[str]
     unused: dict[str, str]
+    folder: Path
     out: Path
 
     def add_all(self, entry: Proposal, sizes: list[int]) -> None:
@@ -221,9 +222,10 @@ class Companions:
     def _add_videos(self, entry: Proposal) -> None:
         """The encodes are the files named like the clips, and the references like their sources."""
         sources = pc.coalesce(entry.clips.references, entry.clips.contents).drop_null().unique()
+        encodes = self._encodes(entry)
         for key, names, found in (
-            ("clips", entry.clips.names, self._encodes(entry)),
-            ("references", sources, self._references(entry, sources)),
+            ("clips", entry.clips.names, encodes),
+            ("references", sources, self._references(sources, encodes)),
         ):
             if (found == AMBIGUOUS).sum() > (found >= 0).sum():
                 why = f"several files are named like {names[np.argmax(found == AMBIGUOUS)]}"
@@ -243,17 +245,21 @@ class Companions:
         files = NameIndex(pa.array(self.videos, pa.string()), None, entry.name, are_files=True)
         return files.find(entry.clips.names, entry.clips.contents)
 
-    def _references(self, entry: Proposal, sources: pa.Array) -> Positions:
+    @cached_property
+    def _video_sizes(self) -> list[int]:
+        return [(self.folder / video).stat().st_size for video in self.videos]
+
+    def _references(self, sources: pa.Array, encodes: Positions) -> Positions:
         paths = pa.array(self.videos, pa.string())
-        sizes = [(entry.inputs.folder / video).stat().st_size for video in self.videos]
-        is_rated = np.isin(np.arange(len(paths)), self._encodes(entry))
-        return find_references(paths, sizes, ".", sources, is_rated, is_guess=True)
+        is_rated = np.isin(np.arange(len(paths)), encodes)
+        return find_references(paths, self._video_sizes, ".", sources, is_rated, is_guess=True)
 
     def _by_videos(self, entry: Proposal, names: list[str], offers: list[str]) -> str | None:
         """A pattern that gives most names a source for which there is a video."""
         if not self.videos:
             return None
-        rated = {*self._encodes(entry)}
+        encodes = self._encodes(entry)
+        rated = {*encodes}
         files = [Path(video).name for at, video in enumerate(self.videos) if at not in rated]
         plain = stems(pa.array(files, pa.string())).to_pylist()
         known = {file.removesuffix(f"_{word}") for file in plain for word in MARKS}
@@ -265,9 +271,8 @@ class Companions:
         for pattern in filter(
             None, [*(pattern_for(it, is_exact=True) for it in readings), *offers]
         ):
-            matches = filter(None, map(re.compile(pattern).search, names))
-            sources = pa.array([match[1] for match in matches], pa.string())
-            if 2 * (self._references(entry, sources) >= 0).sum() > len(names):
+            sources = pa.array(parts_by(pattern, names), pa.string())
+            if 2 * (self._references(sources, encodes) >= 0).sum() > len(names):
                 return pattern
         return None
 

@@ -60,7 +60,9 @@ class Survey:
         found.sort(key=lambda e: ("kind" not in e.settings, _score(e) != "mos", -len(e.clips)))
         self.entries: list[Proposal] = []
         lists = {proposal: self._table_of_names(proposal) for proposal in found}
-        others = Companions(self._tables, self._scored, self._logs, self._videos, self.unused, out)
+        others = Companions(
+            self._tables, self._scored, self._logs, self._videos, self.unused, folder, out
+        )
         for proposal in found:
             others.add_sources(proposal)
             self._admit(proposal)

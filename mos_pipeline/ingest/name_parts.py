@@ -99,6 +99,11 @@ def texts_of(spans: Spans) -> list[str]:
     return [name[start:end] for name, (start, end) in spans.items()]
 
 
+def parts_by(pattern: str, names: Iterable[str]) -> list[str]:
+    """The part that a pattern finds, in each name that it fits."""
+    return [match[1] for match in map(re.compile(pattern).search, names) if match]
+
+
 def _sizes(rests: Words) -> dict[str, int]:
     """How many words the first part of each name has. A number stands alone.
 

@@ -60,8 +60,7 @@ def source_patterns(names: list[str], scores: Floats) -> Iterator[tuple[str, lis
         is_clear &= len(each.sources) >= FEWEST_SOURCES and not (are_levels or is_part)
         is_clear &= not (_is_misplaced(each) or any(_is_rival(it, each) for it in found))
         if pattern := name_parts.pattern_for(each.spans):
-            matches = filter(None, map(re.compile(pattern).search, names))
-            yield pattern, [*dict.fromkeys(match[1] for match in matches)], is_clear
+            yield pattern, [*dict.fromkeys(name_parts.parts_by(pattern, names))], is_clear
 
 
 def _reading(words: Words, spans: Spans, scores: Floats) -> _Reading | None:
